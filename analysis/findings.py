@@ -1,0 +1,32 @@
+"""What every judge produces: something worth knowing, its evidence, and what to do next."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+    @property
+    def weight(self) -> int:
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """`host`, `code` and `subject` together identify a finding from one run to the next."""
+
+    code: str
+    severity: Severity
+    subject: str
+    summary: str
+    evidence: tuple[str, ...] = ()
+    next_step: str = ""
+    host: str | None = None
+
+
+def worst_severity(findings: Iterable[Finding]) -> Severity | None:
+    return max((finding.severity for finding in findings), key=lambda severity: severity.weight, default=None)

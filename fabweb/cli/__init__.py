@@ -1,0 +1,52 @@
+"""The `fabweb` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from fabweb import __version__
+
+# Only the chosen module is imported, so `analyze` never loads Django or an SSH library.
+COMMANDS = {
+    "up": "start the dashboard, a worker and the scheduler",
+    "demo": "run a real job with a straggler on this machine, and find it",
+    "analyze": "name the straggler or the fabric limit in a job's traces",
+    "compare": "explain the change between two runs",
+    "inspect": "judge the output of diagnostic tools",
+    "check": "probe nodes over SSH and say which are fit to train on",
+    "bench": "benchmark collectives over SSH and find the slow node or link",
+}
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    from analysis.errors import InputError
+
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="fabweb", description="Why is my distributed training job slow?")
+    parser.add_argument("--version", action="version", version=f"fabweb {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize())
+        if arguments[:1] == [name]:
+            command = importlib.import_module(f"fabweb.cli.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(arguments)
+    try:
+        status = command.run(args)
+        sys.stdout.flush()
+    except InputError as error:
+        from fabweb.cli.output import printable
+
+        print(f"fabweb: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # `| head` has seen enough; without this Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return status

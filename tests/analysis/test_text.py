@@ -1,0 +1,8 @@
+import pytest
+
+from analysis.text import decode_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_every_way_of_saving_gives_the_same_text(encoding):
+    assert decode_text("12 µs\r\nnext\r".encode(encoding)) == "12 µs\nnext\n"
