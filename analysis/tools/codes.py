@@ -1,0 +1,32 @@
+"""The codes of hardware findings. Scripts depend on them: add freely, never rename."""
+
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    PORT_DOWN = "port-down"
+    LINK_RATE_LOW = "link-rate-low"
+    LINK_ERRORS = "link-errors"
+    LINK_FLAPPING = "link-flapping"
+    MTU_MISMATCH = "mtu-mismatch"
+    FLOW_CONTROL_OFF = "flow-control-off"
+    PACKET_LOSS = "packet-loss"
+    RETRANSMITS = "retransmits"
+    NIC_FAULT = "nic-fault"
+    SOCKET_FALLBACK = "socket-fallback"
+    GDR_OFF = "gdr-off"
+    WRONG_RESULTS = "wrong-results"
+    SINGLE_RANK = "single-rank"
+    NCCL_ERROR = "nccl-error"
+    BENCHMARK_FAILED = "benchmark-failed"
+    GPU_THROTTLED = "gpu-throttled"
+    GPU_ECC = "gpu-ecc"
+    GPU_LOST = "gpu-lost"
+    GPU_XID = "gpu-xid"
+    GPU_DRIVER = "gpu-driver"
+    PCIE_DEGRADED = "pcie-degraded"
+    ACS_ENABLED = "acs-enabled"
+    NVLINK_DOWN = "nvlink-down"
+    RAID_DEGRADED = "raid-degraded"
+    RAID_REBUILDING = "raid-rebuilding"
+    OUT_OF_MEMORY = "out-of-memory"

@@ -1,0 +1,128 @@
+"""A PCIe link, from nvidia-smi, lspci or sysfs, and its rules."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..findings import Finding, Severity
+from .codes import Code
+from .values import decimal, integer
+
+GENERATION_BY_GT_S = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6, 128.0: 7}
+# Low-power cards that servers and clouds wire with eight lanes on purpose, though they report sixteen.
+EIGHT_LANE_MODELS = frozenset({"T4", "T4G", "A10G", "L4", "A2", "A16", "P4"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class PcieLink:
+    generation: int | None = None
+    max_generation: int | None = None
+    width: int | None = None
+    max_width: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PciDevice:
+    address: str
+    role: str = "other"  # gpu, nic (one fast enough for RDMA), nvme, bridge or other
+    description: str = ""
+    link: PcieLink | None = None
+    acs_redirect: bool | None = None
+    buses: tuple[int, int] | None = None  # the first and last bus behind a bridge
+    responds: bool = True
+
+
+def read_link(
+    *, speed: str | None, max_speed: str | None, width: str | None, max_width: str | None
+) -> PcieLink:
+    """Takes speeds as sysfs and lspci print them: `16.0 GT/s PCIe`, `16GT/s`."""
+    return PcieLink(
+        generation=GENERATION_BY_GT_S.get(decimal(speed) or 0),
+        max_generation=GENERATION_BY_GT_S.get(decimal(max_speed) or 0),
+        width=integer(width) or None,
+        max_width=integer(max_width) or None,
+    )
+
+
+def degraded_link(subject: str, link: PcieLink, *, awake: bool, model: str = "") -> Iterator[Finding]:
+    """A GPU that may be idle lowers its link's speed to save power, so speed counts only when `awake`."""
+    narrow = link.width and link.max_width and link.width < link.max_width
+    slow = awake and link.generation and link.max_generation and link.generation < link.max_generation
+    if not (narrow or slow):
+        return
+    faults = [f"{link.width} of {link.max_width} lanes"] if narrow else []
+    faults += [f"generation {link.generation} of {link.max_generation}"] if slow else []
+    words = model.upper().replace("[", " ").replace("]", " ").split()
+    by_design = not slow and link.width == 8 and not EIGHT_LANE_MODELS.isdisjoint(words)
+    yield Finding(
+        code=Code.PCIE_DEGRADED,
+        severity=Severity.INFO if by_design else Severity.WARNING,
+        subject=subject,
+        summary=f"Its PCIe link runs at {' and '.join(faults)}"
+        + (", which is how this model is usually wired." if by_design else "."),
+        evidence=(
+            f"Width: x{link.width or '?'}, at most x{link.max_width or '?'}",
+            f"Generation: {link.generation or '?'}, at most {link.max_generation or '?'}",
+        ),
+        next_step="Nothing, unless the slot has sixteen lanes."
+        if by_design
+        else "Reseat the card and its riser; check the slot's wiring and its speed in the BIOS.",
+    )
+
+
+def judge_devices(devices: Sequence[PciDevice]) -> Iterator[Finding]:
+    """Only GPUs, fast NICs and NVMe drives count: bridges and small devices run narrow by design."""
+    for device in devices:
+        if device.role == "gpu" and not device.responds:
+            yield Finding(
+                code=Code.GPU_LOST,
+                severity=Severity.CRITICAL,
+                subject=f"GPU {device.address}",
+                summary="The GPU no longer answers on the PCIe bus.",
+                evidence=(f"{device.address} {device.description}",),
+                next_step="Drain the node and power-cycle it. If it recurs, reseat or replace the GPU.",
+            )
+        elif device.link and device.role in ("gpu", "nic", "nvme"):
+            subject = f"{'NVMe' if device.role == 'nvme' else device.role.upper()} {device.address}"
+            # An idle GPU drops to generation 1 or 2; anything above that is what it negotiated.
+            awake = device.role != "gpu" or (device.link.generation or 0) > 2
+            yield from degraded_link(subject, device.link, awake=awake, model=device.description)
+    yield from acs_redirects(devices)
+
+
+def acs_redirects(devices: Sequence[PciDevice]) -> Iterator[Finding]:
+    """ACS sends traffic between a GPU and its NIC up through the CPU. Elsewhere it does no harm."""
+    ends = {place for device in devices if device.role in ("gpu", "nic") and (place := _place(device))}
+    redirecting = [device for device in devices if device.acs_redirect and device.role in ("bridge", "other")]
+    only_bridges = all(device.role == "bridge" or not device.description for device in devices)
+    if not only_bridges:
+        gpus = any(device.role == "gpu" for device in devices)
+        redirecting = [bridge for bridge in redirecting if gpus and _leads_to(bridge, ends)]
+    if redirecting:
+        count = len(redirecting)
+        where = "" if only_bridges else " above a GPU or NIC"
+        yield Finding(
+            code=Code.ACS_ENABLED,
+            severity=Severity.WARNING,
+            subject="PCIe bridges",
+            summary=f"ACS redirects peer-to-peer traffic on {count} bridge{'s' * (count > 1)}{where}, "
+            "which slows GPUDirect.",
+            evidence=tuple(f"{bridge.address} ACSCtl: ReqRedir+" for bridge in redirecting[:16]),
+            next_step="On bare metal, turn off ACS (IOMMU or VT-d) in the BIOS. "
+            "Virtual machines need it: enable ATS on the NICs instead.",
+        )
+
+
+def _place(device: PciDevice) -> tuple[str, int] | None:
+    """Its PCI domain and bus."""
+    *domain, bus, _ = ["", *device.address.split(":")]
+    try:
+        return "".join(domain).lstrip("0"), int(bus, 16)
+    except ValueError:
+        return None
+
+
+def _leads_to(bridge: PciDevice, ends: set[tuple[str, int]]) -> bool:
+    place = _place(bridge)
+    if bridge.buses is None or place is None:
+        return bridge.role == "bridge"
+    return any((place[0], bus) in ends for bus in range(bridge.buses[0], bridge.buses[1] + 1))

@@ -1,0 +1,23 @@
+"""What a tool's module declares, so that pasted text can be recognised, read and judged."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ..findings import Finding
+
+Facts = TypeVar("Facts")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool(Generic[Facts]):
+    name: str
+    command: str  # what to run to get this output
+    signature: re.Pattern[str]  # matches, from its first visible character, a line only this tool prints
+    parse: Callable[[str], Facts]
+    judge: Callable[[Facts], Iterable[Finding]]
+    describe: Callable[[Facts], str]  # what was read, in a few words
+    compare: Callable[[Mapping[str, Facts]], Iterable[Finding]] = lambda by_host: ()
+    gaps: Callable[[Facts], Iterable[str]] = lambda facts: ()  # what this output leaves unchecked
+    log: bool = False  # its lines stand alone, and may lie among those of other tools
