@@ -1,0 +1,171 @@
+"""SSH inside this process: a key never touches the disk, and a login costs no process of its own."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import socket
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import Any
+
+import asyncssh
+
+from workers.remote.errors import NodeError, Problem
+from workers.remote.host_keys import HostKeys, known_hosts_name
+from workers.remote.hosts import SSH_PORT, Host
+from workers.remote.transport import CONNECT_TIMEOUT_S, KEEPALIVE_S, Channel
+
+MAX_IDLE_CONNECTIONS = 256  # well inside the usual limit of 1,024 open files
+# Offered after the pinned key's type, so that a key of another type reads as changed.
+_OTHER_HOST_KEY_TYPES = (
+    "+ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256"
+)
+_FAST_CIPHERS_FIRST = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+
+
+class _PinningClient(asyncssh.SSHClient):
+    def __init__(self, host_keys: HostKeys, name: str) -> None:
+        self._host_keys = host_keys
+        self._name = name
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
+        return self._host_keys.accept_unlisted(self._name, key)
+
+
+class BuiltinSsh:
+    """Without a private key it uses the agent. All nodes share one login to the jump host."""
+
+    def __init__(
+        self,
+        *,
+        private_key: str | None,
+        host_keys: HostKeys,
+        jump: Host | None = None,
+        connect_timeout_s: float = CONNECT_TIMEOUT_S,
+    ) -> None:
+        self._private_key = asyncssh.import_private_key(private_key) if private_key else None
+        self._host_keys = host_keys
+        self._jump = jump
+        self._connect_timeout_s = connect_timeout_s
+        self._jump_lock = asyncio.Lock()
+        self._jump_login: asyncssh.SSHClientConnection | NodeError | None = None
+        self._idle: dict[Host, list[asyncssh.SSHClientConnection]] = defaultdict(list)
+        self._idle_count = 0
+
+    @contextlib.asynccontextmanager
+    async def start(self, host: Host, command: str) -> AsyncIterator[Channel]:
+        connection, login_ms = self._take_idle(host), None
+        if connection is None:
+            tunnel = await self._tunnel(host)
+            started = time.perf_counter()
+            connection = await self._log_in(host, tunnel)
+            login_ms = (time.perf_counter() - started) * 1000
+        try:
+            async with asyncio.timeout(self._connect_timeout_s * 2):
+                process = await connection.create_process(command, encoding=None)
+        except BaseException as error:
+            connection.abort()
+            if isinstance(error, OSError | asyncssh.Error):
+                raise NodeError(host, Problem.CONNECTION_LOST, str(error)) from error
+            raise
+
+        async def wait() -> int | None:
+            await process.wait_closed()
+            return process.returncode
+
+        try:
+            yield Channel(process.stdin, process.stdout, process.stderr, wait, login_ms)
+        except BaseException as error:
+            connection.abort()
+            if isinstance(error, asyncssh.Error | ConnectionError):
+                raise NodeError(host, Problem.CONNECTION_LOST, str(error)) from error
+            raise
+        process.close()
+        self._keep_idle(host, connection)
+
+    async def close(self) -> None:
+        connections = [connection for idle in self._idle.values() for connection in idle]
+        if isinstance(self._jump_login, asyncssh.SSHClientConnection):
+            connections.append(self._jump_login)
+        for connection in connections:
+            connection.close()
+        await asyncio.gather(*(connection.wait_closed() for connection in connections))
+
+    def _take_idle(self, host: Host) -> asyncssh.SSHClientConnection | None:
+        while self._idle[host]:
+            self._idle_count -= 1
+            connection = self._idle[host].pop()
+            if not connection.is_closed():
+                return connection
+        return None
+
+    def _keep_idle(self, host: Host, connection: asyncssh.SSHClientConnection) -> None:
+        if self._idle_count < MAX_IDLE_CONNECTIONS:
+            self._idle_count += 1
+            self._idle[host].append(connection)
+        else:
+            connection.close()
+
+    async def _tunnel(self, host: Host) -> asyncssh.SSHClientConnection | None:
+        if self._jump is None or (host.name, host.port) == (self._jump.name, self._jump.port):
+            return None
+        async with self._jump_lock:
+            login = self._jump_login
+            if login is None or (not isinstance(login, NodeError) and login.is_closed()):
+                try:
+                    login = await self._log_in(
+                        dataclasses.replace(self._jump, user=self._jump.user or host.user)
+                    )
+                except NodeError as error:
+                    login = error  # remembered, or a thousand nodes would be a thousand failed logins
+                self._jump_login = login
+        if isinstance(login, NodeError):
+            raise NodeError(host, Problem.JUMP_FAILED, str(login))
+        return login
+
+    async def _log_in(
+        self, host: Host, tunnel: asyncssh.SSHClientConnection | None = None
+    ) -> asyncssh.SSHClientConnection:
+        name = known_hosts_name(host.name, host.port)
+        identity: dict[str, Any] = (
+            {"client_keys": [self._private_key], "agent_path": None}
+            if self._private_key
+            else {"client_keys": [], "agent_path": os.environ.get("SSH_AUTH_SOCK")}
+        )
+        try:
+            # Built here because asyncssh would otherwise do it in its small pool of threads.
+            options = asyncssh.SSHClientConnectionOptions(
+                config=None,
+                username=host.user or (),
+                known_hosts=self._host_keys.trusted(name),
+                client_factory=lambda: _PinningClient(self._host_keys, name),
+                server_host_key_algs=_OTHER_HOST_KEY_TYPES,
+                encryption_algs=_FAST_CIPHERS_FIRST,
+                compression_algs=None,
+                preferred_auth="publickey",
+                gss_host=None,
+                x509_trusted_certs=None,
+                keepalive_interval=KEEPALIVE_S,
+                **identity,
+            )
+            async with asyncio.timeout(self._connect_timeout_s):
+                return await asyncssh.connect(
+                    host.name, host.port or SSH_PORT, tunnel=tunnel, config=None, options=options
+                )
+        except (OSError, UnicodeError, asyncssh.Error) as error:
+            raise _explain(host, error) from error
+
+
+def _explain(host: Host, error: Exception) -> NodeError:
+    if isinstance(error, asyncssh.HostKeyNotVerifiable):
+        return NodeError(host, Problem.HOST_KEY_CHANGED)
+    if isinstance(error, asyncssh.PermissionDenied):
+        return NodeError(host, Problem.KEY_REJECTED)
+    if isinstance(error, socket.gaierror | UnicodeError):
+        return NodeError(host, Problem.NAME_NOT_FOUND)
+    if isinstance(error, TimeoutError):
+        return NodeError(host, Problem.TIMED_OUT)
+    problem = Problem.from_ssh_message(str(error))  # a jump host reports its failures as text
+    return NodeError(host, problem, str(error) if problem is Problem.UNREACHABLE else "")

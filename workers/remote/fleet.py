@@ -1,0 +1,74 @@
+"""Run node programs on many hosts, whichever way they are reached."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, Self, TypeVar
+
+from workers.remote.bundle import BOOTSTRAP, bundle
+from workers.remote.errors import NodeError
+from workers.remote.hosts import Host
+from workers.remote.program import SILENCE_S, Program
+from workers.remote.transport import Transport
+
+DEFAULT_PYTHON = "python3"
+DEFAULT_CONCURRENCY = 64
+STARTUP_S = 90.0  # activating conda from a cold shared file system is slow
+
+T = TypeVar("T")
+
+
+class Fleet:
+    """`python` is shell text that starts an interpreter, such as `source venv/bin/activate && python`."""
+
+    def __init__(
+        self, transport: Transport, *, python: str = DEFAULT_PYTHON, concurrency: int = DEFAULT_CONCURRENCY
+    ) -> None:
+        self.transport = transport
+        self.python = python
+        self.concurrency = concurrency
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.transport.close()
+
+    @contextlib.asynccontextmanager
+    async def launch(
+        self, host: Host, module: str, args: Any = None, *, deadline_s: float
+    ) -> AsyncIterator[Program]:
+        """Start `module.main(args, link)` there. Leaving the block kills it and all its children."""
+        script = bundle(module, args, deadline_s=deadline_s, silence_s=SILENCE_S)
+        async with self.transport.start(host, f"{self.python} {BOOTSTRAP}") as channel:
+            program = Program(host, channel)
+            try:
+                await program.begin(script, startup_s=STARTUP_S, deadline_s=deadline_s)
+                yield program
+            finally:
+                await program.end()
+
+    async def call(self, host: Host, module: str, args: Any = None, *, deadline_s: float) -> Any:
+        async with self.launch(host, module, args, deadline_s=deadline_s) as program:
+            return await program.result()
+
+    async def each(
+        self, hosts: Iterable[Host], work: Callable[[Host], Awaitable[T]]
+    ) -> dict[Host, T | NodeError]:
+        """Do `work` for every host, a bounded number at once. One node's failure is only its own."""
+        slots = asyncio.Semaphore(self.concurrency)
+
+        async def attempt(host: Host) -> T | NodeError:
+            async with slots:
+                try:
+                    return await work(host)
+                except NodeError as error:
+                    return error
+
+        tasks = {host: asyncio.create_task(attempt(host)) for host in hosts}
+        try:
+            return dict(zip(tasks, await asyncio.gather(*tasks.values()), strict=True))
+        finally:
+            for task in tasks.values():
+                task.cancel()
+            await asyncio.gather(*tasks.values(), return_exceptions=True)
