@@ -1,0 +1,1 @@
+"""Traces of a training job in, one report out."""
