@@ -1,0 +1,1 @@
+"""Is it the fabric? The decision tree and the evidence chain, over typed measurements."""

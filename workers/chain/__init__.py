@@ -1,0 +1,1 @@
+"""Drives the measurements of the evidence chain on a fleet. No Django."""

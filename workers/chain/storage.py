@@ -1,0 +1,32 @@
+"""Times how nodes read a dataset. The caller has made sure that they are free."""
+
+from collections.abc import Sequence
+
+from analysis.diagnosis.storage import StorageTest
+from workers.chain.answers import as_record
+from workers.remote.errors import NodeError
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
+
+PASS_S = 2.0
+PASSES = 9  # the listing, two of metadata, and three each of large and small files
+HUNG_MOUNT_S = 30.0
+
+
+async def read_speed(fleet: Fleet, host: Host, path: str, *, pass_s: float = PASS_S) -> StorageTest:
+    """`path` is a file or a folder. Raises NodeError."""
+    args = {"path": path, "seconds": pass_s}
+    deadline_s = PASSES * pass_s + HUNG_MOUNT_S
+    answer = await fleet.call(host, "workers.node.chain.storage", args, deadline_s=deadline_s)
+    return as_record(StorageTest, answer, host, host=host.name, path=path)
+
+
+async def measure_storage(
+    fleet: Fleet, hosts: Sequence[Host], path: str, *, pass_s: float = PASS_S
+) -> tuple[StorageTest, ...]:
+    """All at once, as a job reads it."""
+    outcomes = await fleet.each(hosts, lambda host: read_speed(fleet, host, path, pass_s=pass_s))
+    return tuple(
+        StorageTest(host=host.name, path=path, problem=str(test)) if isinstance(test, NodeError) else test
+        for host, test in outcomes.items()
+    )

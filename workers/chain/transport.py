@@ -1,0 +1,116 @@
+"""Measures links alone: TCP always, perftest where both ends have it. The nodes must be free."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from analysis.diagnosis.transport import LinkTest, Rdma
+from analysis.errors import InputError
+from analysis.tools import perftest
+from analysis.tools.ports import Port
+from workers.chain.answers import as_record
+from workers.remote.errors import NodeError
+from workers.remote.fleet import STARTUP_S, Fleet
+from workers.remote.hosts import Host
+
+TCP = "workers.node.chain.tcp"
+PERFTEST = "workers.node.chain.perftest"
+STREAM_COUNTS = (1, 8)
+ROUND_S = 1.0
+WARMUP_S = 0.3
+PERFTEST_S = 4  # it leaves out the first and last quarter
+SLACK_S = 60.0
+OUTPUT_KEPT_CHARS = 8000
+
+Pair = tuple[Host, Host]
+
+
+async def measure_tcp(
+    fleet: Fleet,
+    source: Host,
+    target: Host,
+    *,
+    streams: Sequence[int] = STREAM_COUNTS,
+    seconds: float = ROUND_S,
+    warmup_s: float = WARMUP_S,
+) -> LinkTest:
+    """A blocked port is the result's `problem`; a node that fails raises NodeError."""
+    plan = {"token": secrets.token_hex(16), "streams": streams, "seconds": seconds, "warmup_s": warmup_s}
+    deadline_s = len(streams) * (seconds + warmup_s) + SLACK_S
+    async with fleet.launch(target, TCP, plan, deadline_s=STARTUP_S + deadline_s) as receiver:
+        offer = await receiver.receive()
+        offer["addresses"] = list(dict.fromkeys([*offer["addresses"], target.name]))
+        sent = await fleet.call(source, TCP, plan | {"offer": offer}, deadline_s=deadline_s)
+        if "blocked" in sent:
+            return LinkTest(source=source.name, target=target.name, problem=str(sent["blocked"]))
+        received = await receiver.result()
+    rounds = [
+        counters | {"count": count, "windows_gb_s": windows}
+        for count, counters, windows in zip(streams, sent["rounds"], received["windows_gb_s"], strict=True)
+    ]
+    return as_record(LinkTest, sent, source, source=source.name, target=target.name, streams=rounds)
+
+
+async def measure_rdma(
+    fleet: Fleet, source: Host, target: Host, address: str, ports: Mapping[Host, Port]
+) -> Rdma:
+    """`address` carries perftest's handshake. Without a port in `ports`, it picks a host's first device."""
+
+    def plan(host: Host, role: str) -> dict[str, object]:
+        device, number = (ports[host].device, ports[host].number) if host in ports else (None, None)
+        return {"role": role, "seconds": PERFTEST_S, "device": device, "device_port": number}
+
+    deadline_s = PERFTEST_S + SLACK_S
+    async with fleet.launch(target, PERFTEST, plan(target, "server"), deadline_s=deadline_s) as server:
+        if port := (await server.receive())["port"]:
+            args = plan(source, "client") | {"address": address, "port": port}
+            ended = await fleet.call(source, PERFTEST, args, deadline_s=deadline_s)
+        else:
+            ended = await server.result()
+    output = str(ended["output"])[-OUTPUT_KEPT_CHARS:]
+    try:
+        facts = perftest.parse(output)
+    except InputError:
+        return Rdma(output=output)
+    gb_s = None if ended["status"] else facts.peak_bandwidth_gb_s
+    return Rdma(device=facts.device, gb_s=gb_s, output=output)
+
+
+def ring(hosts: Sequence[Host]) -> list[list[Pair]]:
+    """Rounds of disjoint pairs, in which every node sends once and receives once."""
+    pairs = [(host, hosts[(index + 1) % len(hosts)]) for index, host in enumerate(hosts)]
+    last = [pairs.pop()] if len(hosts) % 2 else []
+    return [one for one in (pairs[::2], pairs[1::2], last) if one and len(hosts) > 1]
+
+
+async def measure_transport(
+    fleet: Fleet, hosts: Sequence[Host], *, ports: Mapping[Host, Port] | None = None, seconds: float = ROUND_S
+) -> tuple[LinkTest, ...]:
+    """Around the ring that a collective over these hosts would use."""
+    look = {"role": "look"}
+    has_perftest = await fleet.each(hosts, lambda host: fleet.call(host, PERFTEST, look, deadline_s=SLACK_S))
+    slots = asyncio.Semaphore(fleet.concurrency)
+
+    async def measure(source: Host, target: Host) -> LinkTest:
+        async with slots:
+            try:
+                test = await measure_tcp(fleet, source, target, seconds=seconds)
+            except NodeError as error:
+                return LinkTest(source=source.name, target=target.name, problem=str(error))
+            if not (test.address and has_perftest[source] is True and has_perftest[target] is True):
+                return test
+            try:
+                return replace(test, rdma=await measure_rdma(fleet, source, target, test.address, ports or {}))
+            except NodeError as error:
+                return replace(test, rdma=Rdma(output=str(error)))
+
+    tests: dict[Host, LinkTest] = {}
+    for pairs in ring([host for host in hosts if not isinstance(has_perftest[host], NodeError)]):
+        async with asyncio.TaskGroup() as group:
+            tasks = {source: group.create_task(measure(source, target)) for source, target in pairs}
+        tests |= {source: task.result() for source, task in tasks.items()}
+    for host, answer in has_perftest.items():
+        if isinstance(answer, NodeError):
+            tests[host] = LinkTest(source=host.name, target="its peers", problem=str(answer))
+    return tuple(tests[host] for host in hosts if host in tests)
