@@ -1,0 +1,88 @@
+"""A pipeline job's operations, as a grid: every step and every replica runs the same list of them."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+Grid = NDArray[np.float64]  # milliseconds, as [slot, step, replica]
+
+
+class Kind(Enum):
+    MICROBATCH = auto()  # a forward or backward pass
+    UPDATE = auto()  # other device work, such as the optimizer
+    HOST = auto()
+    SEND = auto()
+    RECEIVE = auto()
+    ACROSS_REPLICAS = auto()  # one stage of every replica
+    ACROSS_STAGES = auto()  # the stages of one replica that run it
+    ACROSS_ALL = auto()
+    INSIDE_WORKER = auto()  # the tensor-parallel group that one traced rank stands for
+
+
+COMPUTE = frozenset({Kind.MICROBATCH, Kind.UPDATE})
+POINT_TO_POINT = frozenset({Kind.SEND, Kind.RECEIVE})
+COMMUNICATION = frozenset(Kind) - COMPUTE - {Kind.HOST}
+
+KINDS = {
+    "forward-compute": Kind.MICROBATCH,
+    "backward-compute": Kind.MICROBATCH,
+    "optimizer": Kind.UPDATE,
+    "gc": Kind.HOST,
+    "forward-send": Kind.SEND,
+    "backward-send": Kind.SEND,
+    "forward-recv": Kind.RECEIVE,
+    "backward-recv": Kind.RECEIVE,
+    "params-all-gather": Kind.ACROSS_REPLICAS,
+    "grads-reduce-scatter": Kind.ACROSS_REPLICAS,
+    "separate-grads-all-reduce": Kind.ACROSS_REPLICAS,
+    "embedding-grads-all-reduce": Kind.ACROSS_STAGES,
+    "optimizer-clip-main-grad": Kind.ACROSS_ALL,  # it all-reduces the gradient norm
+    "layernorm-grads-all-reduce": Kind.INSIDE_WORKER,
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One operation of a stage's schedule, such as stage 2's third forward pass."""
+
+    stage: int
+    optype: str
+    order: int
+    chunk: int  # which of the stage's model chunks, in an interleaved schedule
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.optype]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineTrace:
+    slots: tuple[Slot, ...]
+    steps: NDArray[np.int64]
+    ranks: NDArray[np.int64]  # [stage, replica]
+    start_ms: Grid  # from the start of the step
+    duration_ms: Grid
+    world_size: int
+    ranks_per_worker: int
+    has_every_stage: bool
+    has_every_replica: bool
+    warnings: tuple[str, ...]
+
+    @property
+    def end_ms(self) -> Grid:
+        return self.start_ms + self.duration_ms
+
+    @property
+    def stages(self) -> range:
+        return range(len(self.ranks))
+
+    def select(self, kinds: frozenset[Kind] | None = None, stage: int | None = None) -> NDArray[np.intp]:
+        """The numbers of the slots of these kinds and this stage."""
+        chosen = [
+            number
+            for number, slot in enumerate(self.slots)
+            if (kinds is None or slot.kind in kinds) and stage in (None, slot.stage)
+        ]
+        return np.array(chosen, dtype=np.intp)

@@ -1,0 +1,42 @@
+"""How times, sizes and sets of ranks are written, the same in every sentence and table."""
+
+import math
+from collections.abc import Iterable
+
+UNKNOWN = "unknown"
+_LISTED_RUNS = 4
+
+
+def duration(ms: float | None) -> str:
+    """Three significant figures, which is all that a step time holds."""
+    if ms is None or not math.isfinite(ms):
+        return UNKNOWN
+    value, unit = (ms / 1000, "s") if abs(ms) >= 9_999.5 else (ms, "ms")
+    decimals = 0 if abs(value) >= 99.95 or value == 0 else 1 if abs(value) >= 0.995 else 2
+    return f"{value:,.{decimals}f} {unit}"
+
+
+def size(size_bytes: int | None) -> str:
+    if size_bytes is None:
+        return UNKNOWN
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:.4g} {unit}"
+    return f"{size_bytes} B"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Like "rank 2", "ranks 6 and 7", "ranks 0-15, 32 and 40", or the first few and how many more."""
+    runs: list[list[int]] = []
+    for rank in sorted(ranks):
+        if runs and rank == runs[-1][-1] + 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    parts = []
+    for run in runs[:_LISTED_RUNS]:
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
+    if more := sum(map(len, runs[_LISTED_RUNS:])):
+        parts.append(f"{more:,} more")
+    noun = "rank" if sum(map(len, runs)) == 1 else "ranks"
+    return f"{noun} {', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else f"{noun} {''.join(parts)}"
