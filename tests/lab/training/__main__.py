@@ -9,8 +9,8 @@ if sys.argv[1:] == ["-"]:
 else:
     jobs = [Job.parse(sys.argv[1:])]
 
-from .launch import launch  # noqa: E402  (--help need not wait for torch)
-from .loop import train  # noqa: E402
+from .launch import launch
+from .loop import train
 
 for job in jobs:
     if "RANK" in os.environ:

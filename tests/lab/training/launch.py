@@ -31,7 +31,7 @@ def _enter_slow_network(rate_mbit):
     """Shapes the loopback of a new network namespace, which ends with its processes."""
     if libc.unshare(CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), "--rate-mbit needs the right to make a network namespace")
-    subprocess.run("ip link set lo mtu 9000 up".split(), check=True)
+    subprocess.run(["ip", "link", "set", "lo", "mtu", "9000", "up"], check=True)
     shape = f"tc qdisc add dev lo root tbf rate {rate_mbit:g}mbit burst 32kb latency 2s"
     subprocess.run(shape.split(), check=True)
 
