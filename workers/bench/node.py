@@ -1,0 +1,119 @@
+"""The worker's end of one node's benchmark program."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from analysis.tools.ports import Port, read_port
+from workers.remote.errors import NodeError, Problem
+from workers.remote.hosts import Host
+from workers.remote.program import Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    override_busy: bool = False  # never overrides another benchmark
+    cpu: bool = False  # gloo on the CPUs, even where there are GPUs
+    ranks_per_node: int | None = None  # by default one for each GPU, or one on a CPU node
+    environment: Mapping[str, str] = field(default_factory=dict)
+    nccl_tests: str | None = None  # run these binaries, not torch: their folder, or "" for the PATH
+    deadline_s: float = 6 * 3600
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a node takes no part. `message` names the node, the cause and the next step."""
+
+    reason: Literal["busy", "unreachable", "unfit"]
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    claimed: bool = False
+    occupants: tuple[str, ...] = ()
+    hostname: str = ""
+    addresses: tuple[str, ...] = ()
+    driver_gpus: int = 0
+    gpus: tuple[str, ...] = ()  # those that torch can use
+    versions: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    missing: str = ""  # why torch could not be imported
+    nccl_tests: str | None = None
+    ports: tuple[dict[str, Any], ...] = ()
+    interface_gbit: dict[str, float] = field(default_factory=dict)
+
+    def read_ports(self) -> list[Port]:
+        return [read_port(**port) for port in self.ports]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    team: int
+    rank: int
+    result: Any = None
+    error: str | None = None
+    crashed: bool = False
+
+
+class Node:
+    def __init__(self, program: Program, inventory: Inventory, options: Options) -> None:
+        self.host = program.host
+        self.inventory = inventory
+        self.lost: NodeError | None = None
+        self.inboxes: dict[int, asyncio.Queue[Answer | NodeError]] = {}
+        self._program = program
+        gpus = inventory.driver_gpus if inventory.nccl_tests else 0 if options.cpu else len(inventory.gpus)
+        self.backend = "nccl-tests" if inventory.nccl_tests else "nccl" if gpus else "gloo"
+        self.devices = min(options.ranks_per_node or gpus, gpus) if gpus else options.ranks_per_node or 1
+
+    def order(self, team: int, do: str, **details: Any) -> None:
+        self._program.send({"team": team, "do": do, **details})
+
+    async def deliver_answers(self) -> None:
+        """Until the node is lost, which every team on it then hears."""
+        try:
+            while True:
+                answer = checked(self.host, await self._program.receive(), Answer)
+                if answer.team in self.inboxes:
+                    self.inboxes[answer.team].put_nowait(answer)
+        except NodeError as error:
+            self.lost = error
+            for inbox in self.inboxes.values():
+                inbox.put_nowait(error)
+
+
+def checked(host: Host, message: Any, shape: Any) -> Any:
+    try:
+        return msgspec.convert(message, shape)
+    except msgspec.ValidationError as error:
+        raise NodeError(host, Problem.PROGRAM_FAILED, f"Its answer is unreadable: {error}") from None
+
+
+def refusal(host: Host, inventory: Inventory, options: Options) -> Refusal | None:
+    name = host.name
+    if inventory.claimed:
+        return Refusal("busy", f"{name} is running another benchmark. Try again when that one has ended.")
+    if inventory.occupants and not options.override_busy:
+        more = f" and {len(inventory.occupants) - 3} more" if len(inventory.occupants) > 3 else ""
+        users = ", ".join(inventory.occupants[:3]) + more
+        return Refusal("busy", f"{name} is busy with {users}. Wait until it is free, or override the check.")
+    if inventory.nccl_tests:
+        problem = None if inventory.driver_gpus else "has nccl-tests but no GPU to run them on."
+    elif options.nccl_tests is not None:
+        problem = f"has no all_reduce_perf in {options.nccl_tests or 'its PATH'}. Check the folder."
+    elif inventory.missing:
+        problem = f"cannot import torch ({inventory.missing[:200]}). Give the Python that your jobs use."
+    elif options.cpu or not (inventory.driver_gpus or inventory.gpus):
+        problem = None
+    elif inventory.gpus and inventory.versions.keys() & {"nccl", "rccl"}:
+        problem = None
+    else:
+        problem = (
+            f"has GPUs, but its torch {inventory.versions.get('torch')} cannot run NCCL on them. "
+            "Give the Python that your jobs use, or ask for a CPU benchmark."
+        )
+    return Refusal("unfit", f"{name} {problem}") if problem else None

@@ -1,0 +1,114 @@
+"""Holds a set of nodes for one benchmark, and forms teams of ranks on them."""
+
+import asyncio
+import contextlib
+import itertools
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+from workers.bench.node import Inventory, Node, Options, Refusal, checked, refusal
+from workers.bench.team import Seat, Team
+from workers.remote.errors import NodeError, Problem
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
+
+AGENT = "workers.node.bench.agent"
+IMPORT_TIMEOUT_S = 300.0  # importing torch from a cold shared file system takes minutes
+# How long a rendezvous or one collective may take. NCCL needs over a minute to connect thousands of ranks.
+TEAM_TIMEOUT_S = {"gloo": 45.0, "nccl": 240.0, "nccl-tests": 240.0}
+
+
+class Session:
+    """`nodes` are held and ready, in the order given; `refused` says why each of the others is not."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Host, Node] = {}
+        self.refused: dict[Host, Refusal] = {}
+        self._team_numbers = itertools.count()
+
+    @property
+    def backend(self) -> str | None:
+        backends = Counter(node.backend for node in self.nodes.values())
+        return max(backends, key=lambda name: (backends[name], name != "gloo"), default=None)
+
+    def seats(self, hosts: Iterable[Host]) -> list[Seat]:
+        """Every device of these nodes."""
+        return [Seat(host, device) for host in hosts for device in range(self.nodes[host].devices)]
+
+    @contextlib.asynccontextmanager
+    async def team(self, seats: Sequence[Seat], *, timeout_s: float | None = None) -> AsyncIterator[Team]:
+        """Leaving the block kills the ranks. Teams on different seats may run at once."""
+        team = Team(next(self._team_numbers), seats, self.nodes)
+        try:
+            backend = self.nodes[seats[0].host].backend
+            if backend != "nccl-tests":  # which start their own ranks
+                await team.form(timeout_s or TEAM_TIMEOUT_S[backend])
+            yield team
+        finally:
+            team.end()
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    fleet: Fleet, hosts: Sequence[Host], options: Options | None = None, *, program: str = AGENT
+) -> AsyncIterator[Session]:
+    """`program` may be any node module that imports the agent's `main` beside work of its own."""
+    options = options or Options()
+    args = {
+        "benchmark_id": uuid.uuid4().hex,
+        "override_busy": options.override_busy,
+        "environment": dict(options.environment),
+        "nccl_tests": options.nccl_tests,
+    }
+    logins = asyncio.Semaphore(fleet.concurrency)
+
+    async def hold(host: Host, outcome: asyncio.Future[Node | Refusal]) -> None:
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                async with logins:
+                    launch = fleet.launch(host, program, args, deadline_s=options.deadline_s)
+                    running = await stack.enter_async_context(launch)
+                inventory = checked(
+                    host, await asyncio.wait_for(running.receive(), IMPORT_TIMEOUT_S), Inventory
+                )
+                node = refusal(host, inventory, options) or Node(running, inventory, options)
+                outcome.set_result(node)
+                if isinstance(node, Node):
+                    await node.deliver_answers()
+        except Exception as error:
+            if not outcome.done():
+                _settle_with_error(host, outcome, error)
+
+    outcomes: dict[Host, asyncio.Future[Node | Refusal]] = {host: asyncio.Future() for host in hosts}
+    holders = [asyncio.create_task(hold(host, outcome)) for host, outcome in outcomes.items()]
+    try:
+        yield _gather(dict(zip(outcomes, await asyncio.gather(*outcomes.values()), strict=True)))
+    finally:
+        for holder in holders:
+            holder.cancel()
+        await asyncio.gather(*holders, return_exceptions=True)
+
+
+def _settle_with_error(host: Host, outcome: asyncio.Future[Node | Refusal], error: Exception) -> None:
+    if isinstance(error, TimeoutError):
+        error = NodeError(host, Problem.DEADLINE, f"torch was not imported after {IMPORT_TIMEOUT_S:.0f} s")
+    if isinstance(error, NodeError):
+        answered = error.problem in (Problem.NO_PYTHON, Problem.PROGRAM_FAILED)
+        outcome.set_result(Refusal("unfit" if answered else "unreachable", str(error)))
+    else:
+        outcome.set_exception(error)
+
+
+def _gather(outcomes: dict[Host, Node | Refusal]) -> Session:
+    session = Session()
+    session.nodes = {host: node for host, node in outcomes.items() if isinstance(node, Node)}
+    usual = session.backend
+    for host, outcome in outcomes.items():
+        if isinstance(outcome, Refusal):
+            session.refused[host] = outcome
+        elif outcome.backend != usual:
+            message = f"{host.name} would run {outcome.backend}, while its peers run {usual}. Check its GPUs."
+            session.refused[host] = Refusal("unfit", message)
+            del session.nodes[host]
+    return session

@@ -1,0 +1,147 @@
+"""Holds a node for one benchmark. Imports torch once, and forks a fresh rank process for each team.
+
+A rank that hangs or crashes is killed with its team, and the node stays usable for the next.
+"""
+
+import contextlib
+import importlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import threading
+from typing import Any, Dict, List, Optional
+
+from workers.node.bench import collectives, inventory, nccl_tests, occupancy, rank
+from workers.node.runtime import Link
+
+__all__ = ["collectives", "main"]  # imported so that it travels with this program
+
+LOG_HEAD_BYTES = 48 << 10  # NCCL names its transport as it starts
+LOG_TAIL_BYTES = 400
+
+
+class RankProcess:
+    def __init__(self, team: int, seat: Dict[str, Any]) -> None:
+        self.team = team
+        self.index = seat["rank"]
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.output, printed = os.pipe()
+        self._head = self._tail = b""
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                os.dup2(printed, 1)
+                os.dup2(printed, 2)
+                rank.serve(theirs, seat)
+            finally:
+                os._exit(0)
+        theirs.close()
+        os.close(printed)
+        os.set_blocking(self.output, False)
+
+    def read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            printed = os.read(self.output, 1 << 16)
+            self._head += printed[: LOG_HEAD_BYTES - len(self._head)]
+            self._tail = (self._tail + printed)[-LOG_TAIL_BYTES:]
+
+    def answer(self) -> Dict[str, Any]:
+        try:
+            answer = self.pipe.recv()
+            if "error" in answer:
+                self.kill()
+        except (EOFError, OSError):
+            answer = {"error": f"{self.kill()}. {self._tail.decode(errors='replace')}", "crashed": True}
+        return dict(answer, team=self.team, rank=self.index)
+
+    def log(self) -> str:
+        return self._head.decode(errors="replace")
+
+    def kill(self) -> str:
+        os.kill(self._pid, signal.SIGKILL)
+        status = os.waitpid(self._pid, 0)[1]
+        self.pipe.close()
+        os.close(self.output)
+        if os.WIFSIGNALED(status):
+            return f"ended by signal {os.WTERMSIG(status)}"
+        return f"exited with status {os.WEXITSTATUS(status)}"
+
+
+def main(args: Dict[str, Any], link: Link) -> None:
+    os.environ.update(args["environment"])
+    # torch looks up each peer's name, which takes 20 s where no name server answers.
+    os.environ.setdefault("RES_OPTIONS", "timeout:1 attempts:1")
+    link.send(_prepare(args))
+    os.environ.pop("NCCL_DEBUG_FILE", None)
+    os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET")
+    _relay(link)
+
+
+def _prepare(args: Dict[str, Any]) -> Dict[str, Any]:
+    if not occupancy.claim(args["benchmark_id"]):
+        return {"claimed": True}
+    driver_gpus = occupancy.gpu_count()
+    occupants = occupancy.occupants(has_gpus=driver_gpus > 0)
+    if occupants and not args["override_busy"]:
+        return {"occupants": occupants}
+    facts = dict(inventory.describe(), driver_gpus=driver_gpus, occupants=occupants)
+    if args["nccl_tests"] is None:
+        try:
+            return dict(facts, **inventory.describe_torch(_import_torch()))
+        except (ImportError, OSError) as error:
+            facts["missing"] = str(error)
+    return dict(facts, nccl_tests=nccl_tests.find(args["nccl_tests"]))
+
+
+def _import_torch() -> Any:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; a thread pool does not survive a fork
+    if not importlib.import_module("torch.distributed").is_available():
+        raise ImportError("this torch was built without torch.distributed")
+    return importlib.import_module("torch")
+
+
+def _relay(link: Link) -> None:
+    orders, posted = multiprocessing.Pipe(duplex=False)
+
+    def post_orders() -> None:
+        while True:
+            posted.send(link.receive())
+
+    threading.Thread(target=post_orders, daemon=True).start()
+    ranks: List[RankProcess] = []
+    while True:
+        sources: List[Any] = [orders, *(each.pipe for each in ranks), *(each.output for each in ranks)]
+        ready = multiprocessing.connection.wait(sources)
+        for process in ranks:
+            if process.output in ready:
+                process.read_output()
+            if process.pipe in ready:
+                link.send(process.answer())
+        if orders in ready:
+            reply = _obey(orders.recv(), ranks)
+            if reply:
+                link.send(reply)
+        ranks = [process for process in ranks if not process.pipe.closed]
+
+
+def _obey(order: Dict[str, Any], ranks: List[RankProcess]) -> Optional[Dict[str, Any]]:
+    team = [process for process in ranks if process.team == order["team"] and not process.pipe.closed]
+    if order["do"] == "start":
+        ranks.extend(RankProcess(order["team"], seat) for seat in order["seats"])
+    elif order["do"] == "tell":
+        for process in team:
+            with contextlib.suppress(OSError):  # its death is reported when its pipe is read
+                process.pipe.send(order["message"])
+    elif order["do"] == "end":
+        for process in team:
+            process.kill()
+    elif order["do"] == "log":
+        return {"team": order["team"], "rank": order["rank"], "result": team[0].log() if team else ""}
+    elif order["do"] == "nccl-tests":
+        return {
+            "team": order["team"],
+            "rank": 0,
+            "result": nccl_tests.run(order["command"], order["timeout_s"]),
+        }
+    return None
