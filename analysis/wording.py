@@ -40,3 +40,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
         parts.append(f"{more:,} more")
     noun = "rank" if sum(map(len, runs)) == 1 else "ranks"
     return f"{noun} {', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else f"{noun} {''.join(parts)}"
+
+
+def change(ms: float | None) -> str:
+    return ("+" if ms is not None and ms > 0 else "") + duration(ms)

@@ -1,0 +1,1 @@
+"""Reports as HTML and Plotly figures, with no web framework. Nothing here judges."""

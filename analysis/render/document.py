@@ -1,0 +1,68 @@
+"""The Jinja environment, and the one-file page that an export is wrapped in."""
+
+import functools
+import importlib.util
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from .. import wording
+from .chart import chart
+
+_HERE = Path(__file__).parent
+
+
+def render(template: str, **context: object) -> Markup:
+    return Markup(_environment().get_template(template).render(context))
+
+
+def standalone(title: str, body: Markup) -> str:
+    """Opens with no network: styles and scripts, Plotly's too, are inside it."""
+    styles = [_HERE / "static" / name for name in ("fabweb.css", "report.css")]
+    scripts = [_plotly_script(), _HERE / "static" / "charts.js"]
+    return str(
+        render(
+            "standalone.html",
+            title=title,
+            body=body,
+            styles=[Markup(path.read_text(encoding="utf-8")) for path in styles],
+            scripts=[Markup(path.read_text(encoding="utf-8")) for path in scripts],
+        )
+    )
+
+
+def _plotly_script() -> Path:
+    package = importlib.util.find_spec("plotly")  # only its bundled script is needed, not its Python
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("An HTML report needs the plotly package.")
+    return Path(package.origin).parent / "package_data" / "plotly.min.js"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["chart"] = chart
+    environment.filters |= {
+        "duration": wording.duration,
+        "change": wording.change,
+        "size": wording.size,
+        "name_ranks": wording.name_ranks,
+        "number": _number,
+        "share": lambda share: wording.UNKNOWN if share is None else f"{share:.0%}",
+        "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC",
+    }
+    return environment
+
+
+def _number(value: float | None) -> str:
+    if value is None or value != value:
+        return wording.UNKNOWN
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
