@@ -1,6 +1,7 @@
 import pytest
 
 from tests.lab.cluster import Lab
+from tests.lab.server import Server
 
 
 @pytest.fixture
@@ -15,3 +16,34 @@ def namespace_lab(tmp_path):
     """Four OpenSSH nodes, each with a network of its own. Needs root."""
     with Lab(tmp_path / "lab", 4, namespaces=True) as lab:
         yield lab
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Server(tmp_path / "server") as server:
+        yield server
+
+
+@pytest.fixture
+def dashboard(server):
+    """List it after `namespace_lab`, so that the server and the browser start on the lab's network."""
+    from tests.lab.browser import open_dashboard
+
+    with open_dashboard(server) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture
+def client_as(client, django_user_model):
+    """Django's test client, signed in with a role: `client_as("viewer")`."""
+
+    def sign_in(role):
+        client.force_login(django_user_model.objects.get_or_create(username=role, role=role)[0])
+        return client
+
+    return sign_in
+
+
+@pytest.fixture
+def admin(client_as):
+    return client_as("admin")

@@ -1,0 +1,93 @@
+"""`fabweb up`: migrate, then supervise the web server, a worker and beat."""
+
+import argparse
+import http.client
+import os
+import socket
+
+from analysis.errors import InputError
+from fabweb.home import home_folder
+from fabweb.server.prepare import prepare
+from fabweb.server.supervisor import Child, Supervisor
+
+ROLES = ["web", "worker", "beat"]
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 picks a free one")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to bind (default: loopback only)")
+    parser.add_argument("--only", choices=ROLES, action="append", help="start just these; can be repeated")
+    parser.add_argument("--runs-at-once", metavar="N", type=int, default=8, help="the worker's processes")
+
+
+def run(args: argparse.Namespace) -> int:
+    roles = args.only or ROLES
+    listener = _listen(args.host, args.port) if "web" in roles else None
+    if listener:
+        _allow_own_names(args.host)
+    prepare()
+    from fabweb.runs.models import DEFAULT_QUEUE
+
+    children = [Child("web", str(listener.fileno()), pass_fds=[listener.fileno()])] if listener else []
+    children += [Child("worker", DEFAULT_QUEUE, str(max(1, args.runs_at_once)))] if "worker" in roles else []
+    children += [Child("beat")] if "beat" in roles else []
+    announced = False
+    with Supervisor(children) as supervisor:
+        while supervisor.running():
+            if not announced and (listener is None or _is_ready(listener)):
+                announced = True
+                print(_greeting(listener) if listener else f"Started: {', '.join(roles)}.", flush=True)
+    return 0
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with --port."
+        ) from None
+
+
+def _allow_own_names(host: str) -> None:
+    name = socket.gethostname()
+    # Bound to every interface, it can be reached under names that it cannot know.
+    own = "*" if host in _LOOPBACK_OF and "FABWEB_URL" not in os.environ else f"{_in_url(host)},{name}"
+    os.environ.setdefault("FABWEB_ALLOWED_HOSTS", own)
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _address(listener: socket.socket) -> tuple[str, int]:
+    host, port = listener.getsockname()[:2]
+    return _LOOPBACK_OF.get(host, host), port
+
+
+def _is_ready(listener: socket.socket) -> bool:
+    connection = http.client.HTTPConnection(*_address(listener), timeout=2)
+    try:
+        connection.request("GET", "/healthz", headers={"Host": "localhost"})
+        return connection.getresponse().status == http.HTTPStatus.OK
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _greeting(listener: socket.socket) -> str:
+    from django.conf import settings
+    from django.db import connection
+
+    from fabweb.accounts.first_admin import setup_path
+
+    host, port = _address(listener)
+    url = settings.PUBLIC_URL or f"http://{_in_url(host)}:{port}"
+    lines = [f"fabweb is running at {url}/", f"Its data is in {home_folder()}. Ctrl-C stops it."]
+    if path := setup_path():
+        lines += ["", "Create the first admin with this one-time link:", f"  {url}{path}"]
+    connection.close()
+    return "\n".join(lines)

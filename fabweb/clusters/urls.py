@@ -1,0 +1,15 @@
+from django.urls import path
+
+from fabweb.clusters import views
+
+app_name = "clusters"
+urlpatterns = [
+    path("", views.cluster_list, name="list"),
+    path("new/", views.edit, name="new"),
+    path("<int:pk>/", views.detail, name="detail"),
+    path("<int:pk>/edit/", views.edit, name="edit"),
+    path("<int:pk>/delete/", views.delete, name="delete"),
+    path("<int:pk>/test/", views.test_connection, name="test"),
+    path("<int:cluster_pk>/nodes/<int:pk>/", views.node_detail, name="node"),
+    path("<int:cluster_pk>/host-keys/<int:pk>/accept/", views.accept_host_key, name="accept_host_key"),
+]

@@ -1,0 +1,11 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from fabweb.accounts.access import signed_in
+from fabweb.demo.start import start_demo
+
+
+@require_POST
+def start(request: HttpRequest) -> HttpResponse:
+    return redirect(start_demo(signed_in(request)))

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+from django.contrib import messages
+from django.http import FileResponse, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.template.loader import render_to_string
+from django.views.decorators.http import require_POST
+
+import fabweb
+from analysis.errors import InputError
+from fabweb.accounts.access import requires, signed_in
+from fabweb.accounts.models import Role
+from fabweb.jobs.forms import JobForm, UploadForm
+from fabweb.jobs.models import Job
+from fabweb.runs.lifecycle import submit
+from fabweb.shell.paging import page_of
+
+
+def job_list(request: HttpRequest) -> HttpResponse:
+    return render(
+        request, "jobs/list.html", {"page": page_of(request, Job.objects.select_related("cluster"))}
+    )
+
+
+def detail(request: HttpRequest, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job.objects.select_related("cluster"), pk=pk)
+    snippets = {name: render_to_string(f"jobs/snippets/{name}.py.txt") for name in ("recorder", "profiler")}
+    context = {
+        "job": job,
+        "runs": job.runs.for_listing()[:10],
+        "snippets": {name: text.strip() for name, text in snippets.items()},  # strip() drops the safe mark
+    }
+    return render(request, "jobs/detail.html", context)
+
+
+@requires(Role.OPERATOR)
+def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk) if pk else None
+    initial = None if job else {"cluster": request.GET.get("cluster")}
+    form = JobForm(request.POST or None, instance=job, initial=initial)
+    if form.is_valid():
+        return redirect(form.save())
+    return render(request, "jobs/form.html", {"form": form, "job": job})
+
+
+@requires(Role.OPERATOR)
+def delete(request: HttpRequest, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    if request.method == "POST":
+        job.delete()
+        messages.success(request, f"{job.name} was deleted.")
+        return redirect("jobs:list")
+    return render(request, "shell/confirm_delete.html", {"subject": job, "consequence": "Its runs are kept."})
+
+
+@require_POST
+def collect(request: HttpRequest, pk: int) -> HttpResponse:
+    job = get_object_or_404(Job, pk=pk)
+    try:
+        if not job.can_collect:
+            raise InputError("Give the job a cluster and a trace path first, or upload its traces.")
+        nodes = job.placement()
+    except InputError as error:
+        messages.error(request, str(error))
+        return redirect(job)
+    params = job.collection_params()
+    return redirect(submit("collect", job=job, nodes=nodes, params=params, user=signed_in(request)))
+
+
+@requires(Role.OPERATOR)
+def upload(request: HttpRequest) -> HttpResponse:
+    form = UploadForm(initial={"job": request.GET.get("job")})
+    if request.method == "POST":
+        form = UploadForm(request.POST, request.FILES)
+        if form.is_valid():
+            job, files = form.cleaned_data["job"], form.cleaned_data["files"]
+            return redirect(submit("upload", job=job, inputs=files, user=signed_in(request)))
+    return render(request, "jobs/upload.html", {"form": form})
+
+
+def recorder_file(request: HttpRequest) -> FileResponse:
+    source = Path(fabweb.__file__).with_name("recorder.py")
+    return FileResponse(source.open("rb"), as_attachment=True, filename="recorder.py")

@@ -1,0 +1,149 @@
+import uuid
+from typing import Any, Self
+
+from django.conf import settings
+from django.db import models, transaction
+from django.db.models.signals import post_delete
+from django.dispatch import receiver
+from django.urls import reverse
+
+from fabweb.clusters.models import Cluster, Node
+from fabweb.jobs.models import Job
+from fabweb.runs.registry import KINDS
+
+DEFAULT_QUEUE = "fabweb"
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    PARTIAL = "partial"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class NodeState(models.TextChoices):
+    WAITING = "waiting"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+ACTIVE_STATES = (State.QUEUED, State.RUNNING)
+_TONES = {"running": "info", "succeeded": "ok", "done": "ok", "partial": "warning", "failed": "critical"}
+
+
+class RunQuerySet(models.QuerySet["Run"]):
+    def for_listing(self) -> Self:
+        return self.select_related("cluster", "job").defer("params", "result")
+
+
+class Run(models.Model):
+    """The truth about a piece of work. The broker only wakes a worker to look at it."""
+
+    kind = models.CharField(max_length=32)
+    cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, related_name="runs")
+    job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="runs")
+    params = models.JSONField(default=dict)
+    created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    state = models.CharField(max_length=16, choices=State.choices, default=State.QUEUED, db_index=True)
+    stage = models.CharField(max_length=200, blank=True)
+    summary = models.TextField(blank=True)  # the answer in a sentence, or why there is none
+    severity = models.CharField(max_length=16, blank=True)  # of its worst finding
+    result = models.JSONField(default=dict)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    queue = models.CharField(max_length=100, default=DEFAULT_QUEUE)
+    dispatched_at = models.DateTimeField(null=True)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    lease = models.UUIDField(null=True)
+    lease_expires_at = models.DateTimeField(null=True)
+
+    objects = RunQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.title} #{self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("runs:detail", args=[self.pk])
+
+    @property
+    def title(self) -> str:
+        return KINDS[self.kind].title
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ACTIVE_STATES
+
+    @property
+    def has_result(self) -> bool:
+        return self.state in (State.SUCCEEDED, State.PARTIAL)
+
+    @property
+    def can_repeat(self) -> bool:
+        return KINDS[self.kind].repeatable and self.cluster_id is not None and not self.is_active
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.state, "neutral")
+
+
+class RunNode(models.Model):
+    """A run's own placement, and its progress on each node."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="nodes")
+    node = models.ForeignKey(Node, models.SET_NULL, null=True, related_name="+")
+    name = models.CharField(max_length=300)
+    state = models.CharField(max_length=16, choices=NodeState.choices, default=NodeState.WAITING)
+    problem = models.CharField(max_length=32, blank=True)  # a workers.remote.errors.Problem
+    detail = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.state, "neutral")
+
+
+def artifact_path(artifact: "Artifact", _name: str) -> str:
+    """Names come from users and nodes, so none of one reaches the storage."""
+    return f"{uuid.uuid4().hex[:2]}/{uuid.uuid4().hex}"
+
+
+class Artifact(models.Model):
+    """Raw evidence, kept unchanged, or something large that was made from it."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="artifacts")
+    role = models.CharField(max_length=32)
+    name = models.CharField(max_length=1000)
+    host = models.CharField(max_length=300, blank=True)  # set only if the file is that node's alone
+    size_bytes = models.BigIntegerField()
+    file = models.FileField(upload_to=artifact_path)
+
+    INPUT = "input"  # the role of what came with the run, which a retry keeps
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("runs:artifact", args=[self.run_id, self.pk])
+
+
+@receiver(post_delete, sender=Artifact)
+def _delete_stored_file(instance: Artifact, **kwargs: Any) -> None:
+    transaction.on_commit(lambda: instance.file.delete(save=False))

@@ -1,0 +1,74 @@
+"""What the supervisor starts: `python -m fabweb.server.process ROLE [ARGUMENT...]`."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+import django
+
+WEB_PROCESSES = 2
+WEB_THREADS = 8
+
+
+def web(socket_fd: str) -> None:
+    from gunicorn.app.base import BaseApplication
+
+    options = {
+        "bind": f"fd://{socket_fd}",
+        "workers": int(os.environ.get("FABWEB_WEB_PROCESSES", WEB_PROCESSES)),
+        "threads": WEB_THREADS,
+        "preload_app": True,
+        "graceful_timeout": 3,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+    }
+
+    class Gunicorn(BaseApplication):
+        def load_config(self) -> None:
+            for name in options.keys() & self.cfg.settings.keys():
+                self.cfg.set(name, options[name])
+
+        def load(self) -> Any:
+            from django.urls import reverse
+
+            from fabweb.wsgi import application
+
+            reverse("home")  # imports every view once, ahead of the fork
+            return application
+
+    Gunicorn().run()
+
+
+def worker(queue: str, processes: str) -> None:
+    from celery.exceptions import SecurityWarning
+
+    from workers.celery import app
+
+    warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; messages here are JSON
+    options = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.start(["--quiet", "worker", f"--queues={queue}", f"--concurrency={processes}", *options])
+
+
+def beat() -> None:
+    from workers.celery import app
+
+    # When things are due is kept in the database, so beat needs no file of its own.
+    app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
+
+
+def _die_with_supervisor() -> None:
+    """A forked sentinel, since Celery and gunicorn both fork and should not inherit a thread."""
+    if os.fork() == 0:
+        os.closerange(1, 1024)
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _die_with_supervisor()
+    django.setup()
+    role, *arguments = sys.argv[1:]
+    roles: dict[str, Any] = {"web": web, "worker": worker, "beat": beat}
+    roles[role](*arguments)

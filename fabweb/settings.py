@@ -1,0 +1,139 @@
+"""Settings come from the environment, and the defaults just run. docs/running.md lists them."""
+
+import importlib.util
+import json
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+
+import analysis
+from fabweb.home import home_folder, secret
+
+PACKAGE = Path(__file__).parent
+_plotly = importlib.util.find_spec("plotly")
+assert _plotly and _plotly.origin
+
+DEBUG = os.environ.get("FABWEB_DEBUG") == "1"
+SECRET_KEY = secret("secret_key")
+ENCRYPTION_KEY = secret("encryption_key")
+
+# The address that people type, where that is not the one the server binds to.
+PUBLIC_URL = os.environ.get("FABWEB_URL", "").rstrip("/")
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+ALLOWED_HOSTS += os.environ.get("FABWEB_ALLOWED_HOSTS", "").replace(",", " ").split()
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+# Cookies ignore ports, and other Django sites on localhost use the default names.
+SESSION_COOKIE_NAME = "fabweb_session"
+CSRF_COOKIE_NAME = "fabweb_csrf"
+
+FEATURE_APPS = ["reports", "inspection", "health", "bench", "diagnosis"]
+INSTALLED_APPS = [
+    *(f"fabweb.{app}" for app in ["shell", "accounts", "clusters", "jobs", "runs", "demo", *FEATURE_APPS]),
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django.forms",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "fabweb.shell.middleware.content_security_policy",
+    "fabweb.shell.middleware.refuse_huge_requests",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    # Ahead of the CSRF check, which reads the body: a stranger's upload never reaches the disk.
+    "fabweb.accounts.access.AccessMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "fabweb.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # Inside the package in a wheel, beside it in a checkout.
+        "DIRS": [PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["fabweb.shell.templatetags.shell", "django.templatetags.static"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+FORM_RENDERER = "fabweb.shell.forms.FormRenderer"
+
+DATABASES: dict[str, Any]
+if database_url := os.environ.get("DATABASE_URL"):
+    DATABASES = {"default": dj_database_url.parse(database_url, conn_max_age=60, conn_health_checks=True)}
+else:
+    DATABASES = {
+        "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": home_folder() / "fabweb.sqlite3"}
+    }
+if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
+    DATABASES["default"]["OPTIONS"] = {
+        "init_command": "PRAGMA journal_mode=WAL",
+        "transaction_mode": "IMMEDIATE",  # writers queue, where they would otherwise fail at once
+        "timeout": 30,
+    }
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+REDIS_URL = os.environ.get("REDIS_URL", "")
+
+STORAGES = {
+    "default": json.loads(os.environ.get("FABWEB_STORAGE") or "null")
+    or {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+MEDIA_ROOT = home_folder("artifacts")
+FILE_UPLOAD_TEMP_DIR = str(home_folder("tmp"))
+FILE_UPLOAD_PERMISSIONS = 0o600
+DATA_UPLOAD_MAX_NUMBER_FILES = 512  # each holds a file open; an archive carries any number
+MAX_UPLOAD_BYTES = 8 << 30
+
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [
+    PACKAGE / "static",
+    ("report", Path(analysis.__file__).parent / "render" / "static"),
+    ("plotly", Path(_plotly.origin).parent / "package_data"),
+]
+WHITENOISE_USE_FINDERS = True  # served from the package, so there is nothing to collect
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "accounts:login"
+LOGIN_REDIRECT_URL = "home"
+MESSAGE_TAGS = {20: "info", 25: "ok", 30: "warning", 40: "critical"}  # the stylesheet's tones
+
+TIME_ZONE = os.environ.get("FABWEB_TIME_ZONE", "UTC")
+USE_I18N = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": os.environ.get("FABWEB_LOG_LEVEL", "WARNING").upper()},
+    "loggers": {
+        "django": {"handlers": [], "level": "NOTSET"},
+        "django.request": {"level": "ERROR"},
+    },
+}

@@ -1,0 +1,22 @@
+"""How forms are drawn, and how the library's errors become theirs."""
+
+import contextlib
+from collections.abc import Iterator
+
+from django.core.exceptions import ValidationError
+from django.forms.renderers import TemplatesSetting
+
+from analysis.errors import InputError
+
+
+class FormRenderer(TemplatesSetting):
+    form_template_name = "shell/form.html"
+    field_template_name = "shell/field.html"
+
+
+@contextlib.contextmanager
+def as_form_error(field: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ValidationError({field: str(error)} if field else str(error)) from None

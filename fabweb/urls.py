@@ -1,0 +1,16 @@
+from django.conf import settings
+from django.urls import include, path
+
+from fabweb.shell import views
+
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("healthz", views.healthz, name="healthz"),
+    path("accounts/", include("fabweb.accounts.urls")),
+    path("clusters/", include("fabweb.clusters.urls")),
+    path("jobs/", include("fabweb.jobs.urls")),
+    path("runs/", include("fabweb.runs.urls")),
+    path("demo/", include("fabweb.demo.urls")),
+    # A feature adds to the pages of several nouns, so it spells out its whole paths.
+    *(path("", include(f"fabweb.{app}.urls")) for app in settings.FEATURE_APPS),
+]

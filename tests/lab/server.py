@@ -1,0 +1,55 @@
+"""A whole installation, started as a user starts it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.lab.processes import kill_tree, wait_until
+
+FABWEB = str(Path(sys.executable).with_name("fabweb"))
+USERNAME, PASSWORD = "admin", "a long test password"
+
+
+class Server:
+    """`with Server(folder) as server`; `environment` can hold DATABASE_URL and REDIS_URL."""
+
+    def __init__(self, folder, environment=None, command=FABWEB, arguments=(), cwd=None):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.environment = os.environ | {"FABWEB_HOME": str(self.folder / "home")} | (environment or {})
+        self._command = [command, "up", "--port", "0", "--runs-at-once", "3", *arguments]
+        self._cwd = cwd or self.folder
+
+    def __enter__(self):
+        with open(self.folder / "console.log", "w") as log:
+            self.process = subprocess.Popen(
+                self._command, env=self.environment, cwd=self._cwd, stdout=log, stderr=log
+            )
+        try:
+            wait_until(
+                lambda: "Ctrl-C" in self.console() or self.process.poll() is not None, "fabweb up", 180
+            )
+            assert self.process.poll() is None, self.console()
+        except BaseException:
+            kill_tree(self.process)
+            raise
+        self.url = re.search(r"running at (\S+)/", self.console())[1]
+        return self
+
+    def __exit__(self, *exception):
+        self.process.send_signal(signal.SIGINT)
+        try:
+            self.process.wait(30)
+        finally:
+            kill_tree(self.process)
+            print(self.console())  # shown with a failing test
+
+    def console(self):
+        return (self.folder / "console.log").read_text()
+
+    @property
+    def setup_url(self):
+        return re.search(r"http\S+/setup/\S+", self.console())[0]

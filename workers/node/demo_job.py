@@ -1,0 +1,61 @@
+"""One rank of the demo: an ordinary DDP job under the unmodified profiler."""
+
+import datetime
+import os
+import shutil
+import time
+from typing import Any, Dict, Tuple
+
+import torch
+from torch import distributed, nn, profiler
+from torch.utils.data import DataLoader, Dataset
+
+from workers.node.runtime import Link
+
+FEATURES = 256
+BATCH = 1024
+IDLE_STEPS, WARMUP_STEPS, PROFILED_STEPS = 2, 2, 20
+STEPS = IDLE_STEPS + WARMUP_STEPS + PROFILED_STEPS
+
+
+class Batches(Dataset):
+    """Random batches, from storage that takes `read_s` to deliver each."""
+
+    def __init__(self, read_s: float) -> None:
+        self._read_s = read_s
+        self._features = torch.randn(BATCH, FEATURES)
+
+    def __len__(self) -> int:
+        return STEPS
+
+    def __getitem__(self, index: int) -> Tuple[Any, Any]:
+        time.sleep(self._read_s)
+        return self._features, self._features.sum(dim=1, keepdim=True)
+
+
+def main(args: Dict[str, Any], link: Link) -> None:
+    torch.set_num_threads(1)
+    traces = os.path.expanduser("~/traces")
+    shutil.rmtree(traces, ignore_errors=True)
+    distributed.init_process_group(
+        "gloo",
+        store=distributed.FileStore(args["rendezvous"], args["world_size"]),
+        rank=args["rank"],
+        world_size=args["world_size"],
+        timeout=datetime.timedelta(seconds=120),
+    )
+    layers = [nn.Linear(FEATURES, FEATURES), nn.ReLU(), nn.Linear(FEATURES, FEATURES), nn.ReLU()]
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers, nn.Linear(FEATURES, 1)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    with profiler.profile(
+        schedule=profiler.schedule(wait=IDLE_STEPS, warmup=WARMUP_STEPS, active=PROFILED_STEPS, repeat=1),
+        on_trace_ready=profiler.tensorboard_trace_handler(traces, f"rank{args['rank']}", use_gzip=True),
+        record_shapes=True,
+    ) as profile:
+        for step, (features, target) in enumerate(DataLoader(Batches(args["read_s"]), batch_size=None), 1):
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(features), target).backward()
+            optimizer.step()
+            profile.step()
+            link.send(f"Training: step {step} of {STEPS}")
+    distributed.barrier()

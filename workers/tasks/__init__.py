@@ -1,0 +1,1 @@
+"""The work of each kind of run, and the Celery tasks that carry it out."""

@@ -1,0 +1,92 @@
+"""The Celery tasks: carry out one run, and look after the abandoned ones."""
+
+import contextlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from django.utils.module_loading import import_string
+
+from analysis.errors import InputError
+from fabweb.home import home_folder
+from fabweb.runs import lifecycle
+from fabweb.runs.models import Run, State
+from fabweb.runs.registry import KINDS
+from workers.celery import EXECUTE_RUN, SWEEP, app
+from workers.remote.errors import NodeError
+from workers.tasks.context import LeaseLostError, Outcome, RunContext, storable
+
+logger = logging.getLogger(__name__)
+
+
+@app.task(name=EXECUTE_RUN)
+def execute_run(run_id: int) -> None:
+    run = lifecycle.claim(run_id)
+    if run is None:
+        return  # a repeated message, or a run cancelled while it waited
+    with contextlib.suppress(LeaseLostError), _scratch_folder(run) as scratch:
+        context = RunContext(run, scratch)
+        try:
+            with context.holding_lease():
+                outcome = import_string(KINDS[run.kind].work)(context)
+            _conclude(context, outcome)
+        except LeaseLostError:
+            raise
+        except Exception as error:
+            if isinstance(error, NodeError) and error.host in context.nodes:
+                context.node_failed(error)
+            _conclude(context, Outcome(_explain(run, error), state=State.FAILED))
+
+
+@app.task(name=SWEEP)
+def sweep() -> None:
+    # Listed first, so that the folder of a run claimed meanwhile is never taken for a dead worker's.
+    folders = list(home_folder("scratch").iterdir())
+    lifecycle.sweep()
+    leases = {str(lease) for lease in Run.objects.filter(state=State.RUNNING).values_list("lease", flat=True)}
+    for folder in folders:
+        if folder.name not in leases:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _conclude(context: RunContext, outcome: Outcome) -> None:
+    failed = len(context.failed_hosts)
+    state = State.SUCCEEDED if not failed else State.PARTIAL if failed < len(context.hosts) else State.FAILED
+    context.save_progress()
+    with context.writing():
+        if outcome.store:
+            outcome.store()
+        lifecycle.finish(
+            context.run,
+            outcome.state or state,
+            storable(outcome.summary),
+            severity=outcome.severity or "",
+            result=_storable_json(outcome.result),
+        )
+
+
+def _explain(run: Run, error: Exception) -> str:
+    if isinstance(error, InputError | NodeError):
+        return str(error)
+    logger.error("Run %s failed", run.pk, exc_info=error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"The worker could not go on: {error.strerror}."
+    return f"fabweb itself failed ({type(error).__name__}). The worker's log has the details."
+
+
+def _storable_json(result: Any) -> Any:
+    """NaN becomes null, since unknown is what it means and PostgreSQL refuses it."""
+    text = json.dumps(dict(result), ensure_ascii=False).replace("\\\\", "\\u005c").replace("\\u0000", "")
+    return json.loads(storable(text), parse_constant=lambda _: None)
+
+
+@contextlib.contextmanager
+def _scratch_folder(run: Run) -> Iterator[Path]:
+    folder = home_folder("scratch", str(run.lease))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

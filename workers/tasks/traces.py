@@ -1,0 +1,122 @@
+"""The work of the runs that end in a trace report: get the files, analyse them, store the report."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+from analysis.errors import InputError
+from analysis.findings import Finding, Severity, worst_severity
+from analysis.traces import analyze
+from analysis.traces.report import Report
+from fabweb.runs.models import Artifact, NodeState, State
+from workers.collection import Collection, Collector
+from workers.remote.errors import NodeError
+from workers.tasks.context import Outcome, RunContext
+
+TRACE = "trace"  # the role of a collected file
+MAX_NAME_BYTES = 200  # of one part of a path; file systems take 255
+
+
+def collect(context: RunContext) -> Outcome:
+    return conclude(context, collect_report(context))
+
+
+def analyze_upload(context: RunContext) -> Outcome:
+    return conclude(context, analyze_artifacts(context, context.run.artifacts.filter(role=Artifact.INPUT)))
+
+
+def collect_report(context: RunContext) -> Report:
+    """Fetch what the run's `pattern` matches on its nodes, keep it, and analyse it."""
+    collection = _fetch(context)
+    if not collection.files:
+        raise InputError(_why_nothing_came(context, collection))
+    context.stage("Storing the traces")
+    owners = {host: node.label for host, node in context.nodes.items()}
+    files = ((file.name, file.path, owners[file.owner] if file.owner else "") for file in collection.files)
+    report = analyze_artifacts(context, context.keep_all(TRACE, files), _rank_hosts(context))
+    lost = (_node_lost(error, owners[host]) for host, error in collection.failures.items())
+    return dataclasses.replace(
+        report, findings=(*report.findings, *lost), warnings=(*report.warnings, *collection.left_out)
+    )
+
+
+def analyze_artifacts(
+    context: RunContext, artifacts: Iterable[Artifact], rank_hosts: Mapping[int, str] | None = None
+) -> Report:
+    context.stage("Analysing")
+    folder = context.scratch / "traces"
+    copies = {_copy(artifact, folder): artifact.host for artifact in artifacts}
+    file_hosts = {path: host for path, host in copies.items() if host}
+    # Threads, because a prefork worker may not start processes.
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as executor:
+        return analyze([folder], executor=executor, file_hosts=file_hosts, rank_hosts=rank_hosts)
+
+
+def conclude(context: RunContext, report: Report) -> Outcome:
+    from fabweb.reports.store import save_report
+
+    save_report(context, report)
+    state = State.PARTIAL if context.failed_hosts else State.SUCCEEDED
+    return Outcome(report.verdict.summary, worst_severity(report.findings), state=state)
+
+
+def _fetch(context: RunContext) -> Collection:
+    context.stage("Fetching traces")
+    folder = context.scratch / "fetched"
+    folder.mkdir()
+    collection = context.on_nodes(
+        lambda fleet: Collector(
+            fleet,
+            folder,
+            on_progress=lambda host, text: context.progress(host, NodeState.RUNNING, text),
+            on_failure=context.node_failed,
+        ).collect(context.hosts, context.run.params["pattern"])
+    )
+    for host, outcome in collection.outcomes.items():
+        context.progress(host, NodeState.DONE, outcome)
+    return collection
+
+
+def _why_nothing_came(context: RunContext, collection: Collection) -> str:
+    if not collection.outcomes:
+        return "No node could be reached, so no traces were collected."
+    if collection.left_out:
+        return f"No traces could be collected. {' '.join(collection.left_out[:3])}"
+    return f"No trace files match {context.run.params['pattern']} on any node. Check the job's trace path."
+
+
+def _rank_hosts(context: RunContext) -> dict[int, str]:
+    per_node = context.run.params.get("ranks_per_node") or 0
+    names: Sequence[str] = list(context.run.nodes.values_list("name", flat=True))
+    return {rank: names[rank // per_node] for rank in range(len(names) * per_node)}
+
+
+def _node_lost(error: NodeError, name: str) -> Finding:
+    return Finding(
+        code="node-unreachable",
+        severity=Severity.WARNING,
+        subject=name,
+        host=name,
+        summary=f"Traces could not be collected from {name}.",
+        evidence=(str(error),),
+        next_step="Bring the node back, then collect again.",
+    )
+
+
+def _copy(artifact: Artifact, folder: Path) -> Path:
+    """Under its own name, as far as that is safe, since messages name files."""
+    parts = [part for part in PurePosixPath(artifact.name).parts if part not in ("/", "..")] or ["file"]
+    relative = Path(*(part.encode()[-MAX_NAME_BYTES:].decode(errors="ignore") for part in parts))
+    path = folder / relative
+    if path.exists():
+        path = folder / f"copy-{artifact.pk}" / relative
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(artifact.file.path, path)
+    except (NotImplementedError, OSError):  # another disk, or an object store
+        with artifact.file.open("rb") as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    return path
