@@ -75,7 +75,8 @@ OPERATORS = {
 DATALOADER, COMPUTE, OTHER = "dataloader", "compute", "other"
 
 _active: _Recorder | None = None
-_started = False
+_folder: Any = None  # of the recording that was started last, even if it has failed since
+_undo: list[Callable[[], Any]] = []
 
 
 def record(
@@ -86,7 +87,7 @@ def record(
     max_mb: float = 64,
     first_step: int = 0,
 ) -> Any:
-    """Wraps the training loop's dataloader, once or anew each epoch. The first call's options hold.
+    """Wraps the training loop's dataloader, once or anew each epoch. Another folder starts a new recording.
 
     A step ends at the first fetch after an optimizer step. `model` is a module, or a list of all those that
     the loop calls; without it, host work before the optimizer step counts as compute. Each rank keeps at most
@@ -108,7 +109,16 @@ def span(name: str) -> Iterator[None]:
 
 
 def close() -> None:
-    """Writes what is left and ends the recording. It is called for you when the process exits."""
+    """Writes what is left and takes every hook out of torch. A process that exits need not call it."""
+    global _folder
+    _finish()
+    _folder = None
+    while _undo:
+        with contextlib.suppress(Exception):
+            _undo.pop()()
+
+
+def _finish() -> None:
     global _active
     _safely(_Recorder.finish)
     _active = None
@@ -139,10 +149,11 @@ _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda
 
 
 def _start(folder: Any, model: Any, max_mb: float, first_step: int, times_loader: bool) -> None:
-    global _active, _started
-    if _started:
+    global _active, _folder
+    if _folder == (folder,):
         return
-    _started = True
+    close()
+    _folder = (folder,)
     try:
         models = [] if model is None else list(model) if isinstance(model, (list, tuple)) else [model]
         gpu = _find_gpu(models)
@@ -153,8 +164,8 @@ def _start(folder: Any, model: Any, max_mb: float, first_step: int, times_loader
         _active = _Recorder(clock, log, int(first_step), times_loader)
         threading.Thread(target=_active.keep_writing, name="fabweb-recorder", daemon=True).start()
         os.register_at_fork(after_in_child=_forget_in_child)
-        atexit.register(close)
-        multiprocessing.util.Finalize(None, close, exitpriority=0)  # its children can skip atexit
+        atexit.register(_finish)
+        multiprocessing.util.Finalize(None, _finish, exitpriority=0)  # its children can skip atexit
     except Exception as error:
         _give_up(error)
 
@@ -761,7 +772,7 @@ def _backward_computed() -> None:
 
 def _surround(owner: Any, name: str, before: Callable[..., Any], after: Callable[..., Any]) -> None:
     """`before` gets the call's first argument; `after` gets what `before` gave, and that argument."""
-    original = getattr(owner, name)
+    original, as_stored = getattr(owner, name), vars(owner)[name]
 
     @functools.wraps(original)
     def surrounded(*arguments: Any, **options: Any) -> Any:
@@ -772,7 +783,12 @@ def _surround(owner: Any, name: str, before: Callable[..., Any], after: Callable
         finally:
             _safely(after, token, first)
 
+    def restore() -> None:
+        if getattr(owner, name) is surrounded:  # otherwise someone else has wrapped it since
+            setattr(owner, name, as_stored)
+
     setattr(owner, name, surrounded)
+    _undo.append(restore)
 
 
 def _watch_phases(models: list[Any]) -> None:
@@ -780,16 +796,13 @@ def _watch_phases(models: list[Any]) -> None:
 
     for model in models:
         if not isinstance(model, torch.jit.ScriptModule):  # those take no hooks
-            model.register_forward_pre_hook(_forward_began, prepend=True)
-    register_optimizer_step_pre_hook(_optimizer_began)
-    register_optimizer_step_post_hook(_optimizer_ended)
+            _undo.append(model.register_forward_pre_hook(_forward_began, prepend=True).remove)
+    _undo.append(register_optimizer_step_pre_hook(_optimizer_began).remove)
+    _undo.append(register_optimizer_step_post_hook(_optimizer_ended).remove)
     _surround(torch.autograd, "backward", lambda r, _: r.backward_began(), lambda r, *_: r.backward_ended())
     # A scaler that skips the optimizer still ends the step.
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     _surround(scaler, "update", lambda *_: None, lambda r, *_: r.optimized())
-
-
-_libraries: list[Any] = []  # their kernels last as long as they do
 
 
 def _watch_collectives(on_gpu: bool) -> bool:
@@ -816,8 +829,9 @@ def _intercept(namespace: str, name: str, make_kernel: Callable[[Any, Any], Any]
     key = torch._C.DispatchKey.BackendSelect  # every call passes it, even in inference mode
     operator = getattr(getattr(torch.ops, namespace), name).default
     kernel = torch.compiler.disable(make_kernel(operator, torch._C._dispatch_keyset_full_after(key)))
-    _libraries.append(torch.library.Library(namespace, "IMPL"))
-    _libraries[-1].impl(name, kernel, key.name, with_keyset=True)
+    library = torch.library.Library(namespace, "IMPL")
+    _undo.append(library._destroy)
+    library.impl(name, kernel, key.name, with_keyset=True)
 
 
 def _collective_kernel(kind: str, payload: int, operator: Any, later_keys: Any) -> Callable[..., Any]:

@@ -38,6 +38,8 @@ def _enter_slow_network(rate_mbit):
 
 def _be_rank(job, train, rank, folder):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(job.world), GLOO_SOCKET_IFNAME="lo")
+    # With more ranks than cores, gloo spins on locks whose holders were preempted. This policy spares them.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     train(job, f"file://{folder}/store")
 
 

@@ -1,0 +1,1 @@
+"""Commands that measure speed, memory and accuracy: `python -m benchmarks.NAME`."""
