@@ -34,7 +34,7 @@ if PUBLIC_URL.startswith("https://"):
 SESSION_COOKIE_NAME = "fabweb_session"
 CSRF_COOKIE_NAME = "fabweb_csrf"
 
-FEATURE_APPS = ["reports", "inspection", "health", "bench", "diagnosis"]
+FEATURE_APPS = ["reports", "inspection", "health", "bench", "diagnosis", "slurm"]
 INSTALLED_APPS = [
     *(f"fabweb.{app}" for app in ["shell", "accounts", "clusters", "jobs", "runs", "demo", *FEATURE_APPS]),
     "django.contrib.auth",

@@ -14,6 +14,7 @@ from analysis.errors import InputError
 from fabweb.home import home_folder
 from fabweb.runs import lifecycle
 from fabweb.runs.models import Run, State
+from fabweb.runs.periodic import do_chores
 from fabweb.runs.registry import KINDS
 from workers.celery import EXECUTE_RUN, SWEEP, app
 from workers.remote.errors import NodeError
@@ -46,6 +47,7 @@ def sweep() -> None:
     # Listed first, so that the folder of a run claimed meanwhile is never taken for a dead worker's.
     folders = list(home_folder("scratch").iterdir())
     lifecycle.sweep()
+    do_chores()
     leases = {str(lease) for lease in Run.objects.filter(state=State.RUNNING).values_list("lease", flat=True)}
     for folder in folders:
         if folder.name not in leases:
