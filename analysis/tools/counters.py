@@ -9,14 +9,15 @@ from .values import counted, growth
 
 # InfiniBand allows one bit error in 10^12, which the vendors' monitors round to 120 symbol errors an hour.
 SYMBOL_ERRORS_PER_HOUR = 120
-# The other thresholds, and those for a total of unknown age, are what plugging in a cable cannot explain.
-ERROR_LIMITS = {
+ERROR_GROWTH = {
     "symbol_error": 100,
     "port_rcv_errors": 10,
     "port_rcv_remote_physical_errors": 100,
     "local_link_integrity_errors": 10,
     "excessive_buffer_overrun_errors": 10,
 }
+# A total may be months old, so it must be more than plugging in a cable explains.
+ERROR_TOTALS = dict.fromkeys(ERROR_GROWTH, 100) | {"local_link_integrity_errors": 10}
 FLAP_TOTALS = {"link_downed": 5, "link_error_recovery": 10}  # a switch reboot or recabling adds one or two
 FLAP_GROWTH = {"link_downed": 1, "link_error_recovery": 3}  # one drop between two readings can end a job
 DISCARD_COUNTERS = ("port_xmit_discards",)
@@ -86,9 +87,14 @@ def judge_counters(
 
 
 def corrupted(reading: _Reading) -> Iterator[Finding]:
-    limits = dict(ERROR_LIMITS)
-    if reading.is_growth and "symbol_error" not in reading.stuck:
-        limits["symbol_error"] = max(limits["symbol_error"], int(SYMBOL_ERRORS_PER_HOUR * reading.hours))
+    limits = dict(ERROR_TOTALS)
+    if reading.is_growth:
+        allowed = {
+            "symbol_error": max(ERROR_GROWTH["symbol_error"], int(SYMBOL_ERRORS_PER_HOUR * reading.hours))
+        }
+        limits |= {
+            name: limit for name, limit in (ERROR_GROWTH | allowed).items() if name not in reading.stuck
+        }
     names = [name for name in limits if reading.counts.get(name)]
     if names:
         serious = any(reading.counts[name] >= limits[name] for name in names)

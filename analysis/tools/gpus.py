@@ -1,7 +1,7 @@
 """A GPU, from any form of nvidia-smi's output, and its rules."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..findings import Finding, Severity
 from .codes import Code
@@ -48,6 +48,7 @@ class GpuProcess:
 @dataclass(frozen=True, kw_only=True)
 class Gpu:
     index: int
+    index_known: bool = True  # False where only the position in a part of the output is known
     bus_id: str | None = None
     uuid: str | None = None
     model: str | None = None
@@ -70,7 +71,7 @@ class Gpu:
 
     @property
     def name(self) -> str:
-        return f"GPU {self.index}"
+        return f"GPU {self.index if self.index_known else self.bus_id or f'#{self.index + 1}'}"
 
     @property
     def is_busy(self) -> bool:
@@ -92,6 +93,11 @@ class GpuReport:
     lost: tuple[LostGpu, ...] = ()
     driver_error: str | None = None
 
+    @property
+    def shown(self) -> int:
+        """A GPU that was sampled several times counts once."""
+        return len({gpu.name for gpu in self.gpus})
+
 
 def judge_gpus(report: GpuReport) -> Iterator[Finding]:
     yield from unreachable(report)
@@ -99,7 +105,8 @@ def judge_gpus(report: GpuReport) -> Iterator[Finding]:
         yield from throttled(gpu)
         yield from memory_errors(gpu)
         yield from needs_recovery(gpu)
-        yield from degraded_link(gpu.name, gpu.link, awake=gpu.is_busy, model=gpu.model or "")
+        for found in degraded_link(gpu.name, gpu.link, awake=gpu.is_busy, model=gpu.model or ""):
+            yield replace(found, evidence=(*found.evidence, *_place(gpu)))
 
 
 def unreachable(report: GpuReport) -> Iterator[Finding]:
@@ -188,7 +195,7 @@ def compare_gpus(by_host: Mapping[str, GpuReport]) -> Iterator[Finding]:
     counts: dict[str | None, dict[str, int]] = {}
     for host, report in by_host.items():
         if report.gpus and not report.lost:
-            counts.setdefault(report.gpus[0].model, {})[host] = report.attached or len(report.gpus)
+            counts.setdefault(report.gpus[0].model, {})[host] = report.attached or report.shown
     for alike in counts.values():
         usual = usual_high(alike.values())
         for host, count in alike.items():
@@ -204,15 +211,18 @@ def compare_gpus(by_host: Mapping[str, GpuReport]) -> Iterator[Finding]:
                 )
 
 
+def _place(gpu: Gpu) -> list[str]:
+    return [f"Bus Id: {gpu.bus_id}"] if gpu.bus_id else []
+
+
 def _finding(
     gpu: Gpu, code: Code, severity: Severity, summary: str, step: str, evidence: list[str]
 ) -> Finding:
-    place = [f"Bus Id: {gpu.bus_id}"] if gpu.bus_id else []
     return Finding(
         code=code,
         severity=severity,
         subject=gpu.name,
         summary=summary,
-        evidence=(*evidence, *place),
+        evidence=(*evidence, *_place(gpu)),
         next_step=step,
     )

@@ -10,7 +10,8 @@ from .peers import across_hosts, grouped, usual_high
 from .values import counted, growth
 
 MIN_BAD_PACKETS = 100  # a link that comes up spoils a few
-ERROR_SHARE = 1e-5  # a sound link, at one bit error in 10^12, spoils under one jumbo frame in 10^7
+MISSED_SHARE = 1e-5  # packets that the NIC had no room for; on RoCE each costs a whole window
+ERROR_SHARE = 1e-6  # a sound link, at one bit error in 10^12, spoils under one jumbo frame in 10^7
 # The kernel also counts frames that nobody asked for (LLDP, foreign VLANs) as dropped, so a quiet
 # interface can show a large share of them. Only many drops that are also a large share are loss.
 DROP_SHARE = 1e-3
@@ -44,6 +45,7 @@ class Interface:
     tx_errors: int | None = None
     rx_dropped: int | None = None
     tx_dropped: int | None = None
+    rx_missed: int | None = None  # dropped by the NIC itself, for lack of room
     carrier_changes: int | None = None
 
     @property
@@ -60,13 +62,15 @@ class Interface:
         return self.link_type == "loopback" or bool(_SOFTWARE.match(self.name))
 
 
-def judge_interfaces(interfaces: Sequence[Interface], before: Sequence[Interface] = ()) -> Iterator[Finding]:
+def judge_interfaces(
+    interfaces: Sequence[Interface], before: Sequence[Interface] = (), expected_up: Sequence[str] = ()
+) -> Iterator[Finding]:
     """With an earlier reading, counters are judged by their growth."""
     real = [interface for interface in interfaces if not interface.is_plumbing]
     earlier = {interface.name: interface for interface in before}
     for interface in real:
         last = earlier.get(interface.name)
-        yield from no_carrier(interface, last)
+        yield from no_carrier(interface, last, interface.name in expected_up)
         yield from half_duplex(interface)
         for rule in (spoiled_frames, dropped_packets, flapping):
             yield from rule(_since(interface, last), last is not None)
@@ -84,11 +88,12 @@ def _since(now: Interface, last: Interface | None) -> Interface:
         tx_errors=growth(now.tx_errors, last.tx_errors),
         rx_dropped=growth(now.rx_dropped, last.rx_dropped),
         tx_dropped=growth(now.tx_dropped, last.tx_dropped),
+        rx_missed=growth(now.rx_missed, last.rx_missed),
         carrier_changes=growth(now.carrier_changes, last.carrier_changes),
     )
 
 
-def no_carrier(interface: Interface, last: Interface | None) -> Iterator[Finding]:
+def no_carrier(interface: Interface, last: Interface | None, expected: bool) -> Iterator[Finding]:
     """Network managers enable spare ports too, so only one with signs of use is a fault."""
     if not interface.is_down or interface.enabled is False or interface.virtual:
         return
@@ -98,6 +103,7 @@ def no_carrier(interface: Interface, last: Interface | None) -> Iterator[Finding
         "it has an address": interface.addressed,
         "it has carried traffic": interface.rx_packets,
         "it is set up for jumbo frames": interface.link_type == "ether" and (interface.mtu_bytes or 0) > 1500,
+        "it is the only port shown": expected,
     }
     if sign := next((text for text, present in signs.items() if present), None):
         severity, summary, step = Severity.WARNING, f"No link, though {sign}.", _CABLE
@@ -126,12 +132,15 @@ def spoiled_frames(counts: Interface, is_growth: bool) -> Iterator[Finding]:
 
 
 def dropped_packets(counts: Interface, is_growth: bool) -> Iterator[Finding]:
-    dropped = (counts.rx_dropped or 0) + (counts.tx_dropped or 0)
+    dropped, missed = (counts.rx_dropped or 0) + (counts.tx_dropped or 0), counts.rx_missed or 0
     packets = (counts.rx_packets or 0) + (counts.tx_packets or 0)
-    if packets >= MIN_PACKETS_FOR_DROPS and dropped >= max(MIN_DROPS, DROP_SHARE * packets):
-        summary = f"{dropped / (packets + dropped):.2%} of packets were dropped {_period(is_growth)}."
-        step = "See which counter grows in ethtool -S; enlarge the rings (ethtool -G) or spread the IRQs."
-        evidence = f"RX dropped {counts.rx_dropped or 0}, TX dropped {counts.tx_dropped or 0}, of {packets}"
+    many_dropped = packets >= MIN_PACKETS_FOR_DROPS and dropped >= max(MIN_DROPS, DROP_SHARE * packets)
+    if many_dropped or missed >= max(MIN_DROPS, MISSED_SHARE * packets):
+        lost = max(dropped, missed)  # some drivers count a missed packet as dropped too
+        share = f" ({100 * lost / (packets + lost):.2g}%)" if packets else ""
+        summary = f"{counted(lost, 'packet')}{share} were dropped {_period(is_growth)}."
+        step = "Enlarge the rings (ethtool -G) or spread the IRQs. On RoCE, check PFC."
+        evidence = f"dropped {dropped}, missed {missed}, of {packets} packets"
         yield _finding(counts, Code.PACKET_LOSS, Severity.WARNING, summary, step, evidence)
 
 

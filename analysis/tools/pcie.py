@@ -11,6 +11,8 @@ GENERATION_BY_GT_S = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6, 128.0: 
 # Low-power cards that servers and clouds wire with eight lanes on purpose, though they report sixteen.
 EIGHT_LANE_MODELS = frozenset({"T4", "T4G", "A10G", "L4", "A2", "A16", "P4"})
 
+_ROLE_NAMES = {"gpu": "GPU", "nic": "NIC", "nvme": "NVMe"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class PcieLink:
@@ -81,10 +83,10 @@ def judge_devices(devices: Sequence[PciDevice]) -> Iterator[Finding]:
                 evidence=(f"{device.address} {device.description}",),
                 next_step="Drain the node and power-cycle it. If it recurs, reseat or replace the GPU.",
             )
-        elif device.link and device.role in ("gpu", "nic", "nvme"):
-            subject = f"{'NVMe' if device.role == 'nvme' else device.role.upper()} {device.address}"
+        elif device.link and (device.role in ("gpu", "nic", "nvme") or not device.description):
+            subject = f"{_ROLE_NAMES.get(device.role, 'device')} {device.address}"
             # An idle GPU drops to generation 1 or 2; anything above that is what it negotiated.
-            awake = device.role != "gpu" or (device.link.generation or 0) > 2
+            awake = device.role in ("nic", "nvme") or (device.link.generation or 0) > 2
             yield from degraded_link(subject, device.link, awake=awake, model=device.description)
     yield from acs_redirects(devices)
 

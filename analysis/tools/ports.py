@@ -11,11 +11,14 @@ from .peers import across_hosts, grouped, odd_ones, usual_high
 from .values import counted, decimal
 
 FULL_WIDTH = 4  # lanes in a cable; 2X is a split cable by design (HDR100, NDR200), 1X a fault
+RAILS = 8  # the usual full set of compute ports, one for each GPU
+NO_LID = 0xFFFF
 UNTRAINED_GBIT = 10  # 4X SDR, where an InfiniBand link lands when it cannot train at any modern speed
 
 _STATES = {"active": "active", "activedefer": "active", "down": "down", "init": "init"}
 _STATES |= {"initializing": "init", "initialize": "init", "armed": "armed"}
 _WIDTH = re.compile(r"\b([0-9]{1,2})X\b")
+_RECABLE = "Reseat or replace the cable, and check that the switch port is enabled."
 _RESEAT = "Reseat or replace the cable, check the switch port's speed setting, then compare again."
 
 
@@ -31,6 +34,7 @@ class Port:
     adapter: str | None = None
     firmware: str | None = None
     active_mtu_bytes: int | None = None
+    lid: int | None = None  # given by the subnet manager, so a port that has one has been up
 
     @property
     def name(self) -> str:
@@ -39,12 +43,6 @@ class Port:
     @property
     def is_up(self) -> bool:
         return self.state == "active"
-
-
-@dataclass(frozen=True, kw_only=True)
-class PortReport:
-    ports: tuple[Port, ...]
-    unreadable: tuple[str, ...] = ()  # the tool's complaints about devices that it could not open
 
 
 def read_port(
@@ -57,6 +55,7 @@ def read_port(
     link_layer: str | None = None,
     adapter: str | None = None,
     firmware: str | None = None,
+    lid: str | None = None,
 ) -> Port:
     """Takes each field in the spelling of any source: `Active`, `4: ACTIVE`, `PORT_ACTIVE (4)`."""
     width = _WIDTH.search(rate or "")
@@ -71,7 +70,13 @@ def read_port(
         link_layer={"ib": "infiniband", "infiniband": "infiniband", "ethernet": "ethernet"}.get(layer),
         adapter=(adapter or "").strip() or None,
         firmware=(firmware or "").strip() or None,
+        lid=_lid(lid),
     )
+
+
+def _lid(text: str | None) -> int | None:
+    number = re.fullmatch(r"0x[0-9a-fA-F]{1,4}|[1-9][0-9]{0,4}", (text or "").strip())
+    return int(number[0], 0) if number and 0 < int(number[0], 0) < NO_LID else None
 
 
 def _word(text: str | None) -> str:
@@ -81,7 +86,13 @@ def _word(text: str | None) -> str:
 def compute_ports(ports: Sequence[Port]) -> list[Port]:
     """The ports that carry collectives: the kind of adapter with the most bandwidth that is up."""
     kinds = _kinds(ports)
-    return max(kinds, key=lambda kind: (_bandwidth(kind), len(kind)), default=[])
+    busiest = max(kinds, key=lambda kind: (_bandwidth(kind), len(kind)), default=[])
+    # When a whole fabric is down, the management port beside it must not pass for it.
+    for kind in kinds:
+        is_fabric = len(kind) >= (RAILS / 2 if kind[0].link_layer == "infiniband" else RAILS)
+        if is_fabric and len(kind) > len(busiest) and not _bandwidth(kind):
+            return kind
+    return busiest
 
 
 def _kinds(ports: Sequence[Port]) -> list[list[Port]]:
@@ -110,9 +121,9 @@ def not_active(kind: Sequence[Port], carries_jobs: bool) -> Iterator[Finding]:
     """A port that is down looks like one never cabled: its neighbours tell which it is."""
     up = [port for port in kind if port.is_up]
     idle = [port for port in kind if port.state and not port.is_up]
-    spare = _spares(up, idle) if carries_jobs else set(idle)
+    spare = {port for port in (_spares(up, idle) if carries_jobs else idle) if port.lid is None}
     for port in idle:
-        step = "Reseat or replace the cable, and check that the switch port is enabled."
+        step = _RECABLE
         if port.state != "down":
             severity = Severity.CRITICAL if carries_jobs else Severity.WARNING
             summary = "The link is up, but no subnet manager has activated the port."
@@ -121,20 +132,28 @@ def not_active(kind: Sequence[Port], carries_jobs: bool) -> Iterator[Finding]:
             severity, summary = Severity.INFO, "Down, and looks like a spare port that was never cabled."
             step = "Nothing, unless this port should carry traffic."
         else:
-            severity = Severity.CRITICAL
+            severity = Severity.CRITICAL if carries_jobs else Severity.WARNING
             others = f"while {counted(len(up), 'port')} of its kind {'is' if len(up) == 1 else 'are'} up"
-            summary = f"Down, {others}." if up else "Down, and no other port is up."
+            summary = f"Down, {others}." if up else "Down, and no other port of its kind is up."
         yield _finding(port, Code.PORT_DOWN, severity, summary, step, _state_evidence(port))
 
 
 def _spares(up: Sequence[Port], idle: Sequence[Port]) -> set[Port]:
-    """Dual-port cards are often cabled on one side only, which leaves a regular pattern."""
+    """Ports beyond a full set of rails, and the second port of cards that are cabled on one side."""
+    if not up:
+        return set()
+    top_gbit = max(port.rate_gbit or 0 for port in up)
+    rails = sum((port.rate_gbit or 0) == top_gbit for port in up)
+    if rails == RAILS or (rails > RAILS and rails + len(idle) < 2 * RAILS):
+        return set(idle)
     numbers_up = {port.number for port in up}
-    spare = {port for port in idle if up and port.number not in numbers_up}
+    spare = {port for port in idle if port.number not in numbers_up}
     rest = [port for port in idle if port not in spare]
     # mlx5 shows each port of a card as a device of its own, numbered in pairs.
     sides_up, sides_idle = ({_device_number(port) % 2 for port in group} for group in (up, rest))
-    if up and len(rest) == len(up) and not sides_up & sides_idle:
+    one_sided = len(rest) == len(up) and not sides_up & sides_idle
+    # One pair is no pattern. There, a port that polls has a cable in it.
+    if one_sided and (len(rest) > 1 or rest[0].physical_state == "disabled"):
         spare.update(rest)
     return spare
 
@@ -204,17 +223,16 @@ def _mtu_finding(port: Port, summary: str) -> Finding:
 
 def compare_ports(by_host: Mapping[str, Sequence[Port]]) -> Iterator[Finding]:
     """The same port on other hosts settles what one host cannot: spare or broken, storage or slow."""
+    compute = {port for ports in by_host.values() for port in compute_ports(ports)}
     for copies in across_hosts(by_host, lambda port: (port.name, port.adapter, port.link_layer)):
         up = {host: port for host, port in copies.items() if port.is_up}
         usual_gbit = usual_high(port.rate_gbit for port in up.values() if port.rate_gbit)
         usual_mtu, odd_mtu = odd_ones({h: p.active_mtu_bytes for h, p in up.items() if p.active_mtu_bytes})
         for host, port in copies.items():
-            if port.state == "down" and len(up) >= len(copies) / 2:
+            if port.state == "down" and len(up) > len(copies) / 2:
+                severity = Severity.CRITICAL if port in compute else Severity.WARNING
                 summary = f"Down, while it is up on {counted(len(up), 'other host')}."
-                step = "Reseat or replace the cable, and check that the switch port is enabled."
-                found = _finding(
-                    port, Code.PORT_DOWN, Severity.CRITICAL, summary, step, _state_evidence(port)
-                )
+                found = _finding(port, Code.PORT_DOWN, severity, summary, _RECABLE, _state_evidence(port))
                 yield replace(found, host=host)
             elif port.is_up and port.rate_gbit and port.rate_gbit < usual_gbit:
                 summary = f"{port.rate_gbit:g} Gb/s, while it runs at {usual_gbit:g} on other hosts."

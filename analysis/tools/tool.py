@@ -15,9 +15,11 @@ class Tool(Generic[Facts]):
     name: str
     command: str  # what to run to get this output
     signature: re.Pattern[str]  # matches, from its first visible character, a line only this tool prints
-    parse: Callable[[str], Facts]
+    parse: Callable[[str], Facts]  # raises InputError if the text holds no reading at all
     judge: Callable[[Facts], Iterable[Finding]]
     describe: Callable[[Facts], str]  # what was read, in a few words
     compare: Callable[[Mapping[str, Facts]], Iterable[Finding]] = lambda by_host: ()
     gaps: Callable[[Facts], Iterable[str]] = lambda facts: ()  # what this output leaves unchecked
-    log: bool = False  # its lines stand alone, and may lie among those of other tools
+    runs: Callable[[str], Iterable[str]] = lambda text: (text,)  # splits several runs in a row
+    is_log: bool = False  # its lines stand alone, and may lie among those of other tools
+    spans_ranks: bool = False  # all the ranks of a job write one output together

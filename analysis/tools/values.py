@@ -1,6 +1,9 @@
 """Numbers and flags as tools print them. Anything else, such as `N/A`, is None and never zero."""
 
 import re
+from collections.abc import Iterator
+
+MAX_LINE_CHARS = 2000  # of a longer line only the start is read; topo -m, the widest, needs under 1,000
 
 _INTEGER = re.compile(r"\s*[x\[]?([0-9]{1,20})(?![0-9])")
 _DECIMAL = re.compile(r"\s*(-?[0-9]{1,20}(?:\.[0-9]{1,20})?(?:[eE][+-]?[0-9]{1,2})?)(?![0-9])")
@@ -42,3 +45,8 @@ def counted(count: int, noun: str) -> str:
 def quoted(line: str) -> str:
     """A line as evidence: the same however it was indented or aligned."""
     return " ".join(line.split())[:300]
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Without indentation, which pasting does not keep, and without blank lines."""
+    return filter(None, (line[:MAX_LINE_CHARS].strip() for line in text.split("\n")))
