@@ -1,0 +1,135 @@
+"""`inspect`: files or pasted text in, facts and findings out."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..errors import InputError
+from ..findings import Finding
+from .pasted import MAX_BYTES, text_of
+from .peers import grouped
+from .registry import TOOLS
+from .sections import Sorter
+
+STANDARD_INPUT = "-"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolOutput:
+    file: str
+    tool: str
+    facts: Any  # the record that the tool's module declares
+    host: str | None = None
+    summary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileFinding(Finding):
+    file: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    schema: int = 1
+    inputs: tuple[ToolOutput, ...]
+    findings: tuple[FileFinding, ...]  # the worst first
+    warnings: tuple[str, ...] = ()  # what was not checked, and why
+
+
+def inspect(*paths: str | os.PathLike[str]) -> Inspection:
+    """Judges what diagnostic tools printed. Raises InputError for a file that is not understood."""
+    if not paths:
+        raise InputError("There is nothing to inspect. Give a file, or - for standard input.")
+    names = dict.fromkeys(map(os.fspath, paths))
+    return combine([inspect_text(_read(name), name=name) for name in names])
+
+
+def _read(path: str) -> bytes:
+    try:
+        if path == STANDARD_INPUT:
+            return sys.stdin.buffer.read(MAX_BYTES + 1)
+        with open(path, "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Give the files in it, as in {os.path.join(path, '*')}.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def inspect_text(text: str | bytes, *, name: str = "pasted text") -> Inspection:
+    name = name.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+    shown = "standard input" if name == STANDARD_INPUT else name
+    try:
+        inputs, unread = _parse(text if isinstance(text, str) else text_of(text), name)
+    except InputError as error:
+        raise InputError(f"{shown}: {str(error).rstrip('.')}.") from None
+    gaps = (f"{_place(one.host, one.tool)}: {gap}" for one in inputs for gap in TOOLS[one.tool].gaps(one.facts))
+    return Inspection(
+        inputs=tuple(inputs),
+        findings=_worst_first(FileFinding(**vars(found), file=name) for found in _distinct(_judge(inputs))),
+        warnings=tuple(f"{shown}: {note}." for note in dict.fromkeys([*unread, *gaps])),
+    )
+
+
+def combine(inspections: Sequence[Inspection]) -> Inspection:
+    """Files are not compared as peers: nothing says that they come from like machines."""
+    return Inspection(
+        inputs=tuple(one for inspection in inspections for one in inspection.inputs),
+        findings=_worst_first(found for inspection in inspections for found in inspection.findings),
+        warnings=tuple(note for inspection in inspections for note in inspection.warnings),
+    )
+
+
+def _parse(text: str, name: str) -> tuple[list[ToolOutput], list[str]]:
+    if not text or text.isspace():
+        raise InputError(f"it is empty. {_understood()}")
+    sorter = Sorter(text)
+    inputs, failures = [], []
+    for section in sorter.sections():
+        tool = section.tool
+        try:
+            facts = tool.parse(section.text)
+        except InputError as error:
+            failures.append(f"{_place(section.host, tool.name)} could not be read: {error}")
+        else:
+            summary = tool.describe(facts)
+            inputs.append(ToolOutput(file=name, tool=tool.name, facts=facts, host=section.host, summary=summary))
+    if not inputs:
+        raise InputError(f"{failures[0] if failures else _unrecognised(text)}. {_understood()}")
+    return inputs, [*failures, *sorter.unread]
+
+
+def _unrecognised(text: str) -> str:
+    if '"traceEvents"' in text[:100_000] or '"schemaVersion"' in text[:1000]:
+        return "this is a profiler trace, which fabweb analyze reads"
+    if "noheader" in text[:1000]:
+        return "CSV from nvidia-smi needs its header line; leave out noheader"
+    return "no tool's output was recognised"
+
+
+def _understood() -> str:
+    return f"Understood: {', '.join(TOOLS)}"
+
+
+def _place(host: str | None, tool: str) -> str:
+    return f"{tool} on {host}" if host else tool
+
+
+def _judge(inputs: Sequence[ToolOutput]) -> Iterator[Finding]:
+    for one in inputs:
+        for found in TOOLS[one.tool].judge(one.facts):
+            yield replace(found, host=found.host or one.host)
+    for tool, outputs in grouped((one for one in inputs if one.host), lambda one: one.tool).items():
+        yield from TOOLS[tool].compare({one.host or "": one.facts for one in outputs})
+
+
+def _distinct(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Two tools, or a host and its peers, can show one fault: the gravest account of it is kept."""
+    for same in grouped(findings, lambda found: (found.host, found.code, found.subject)).values():
+        yield max(same, key=lambda found: found.severity.weight)
+
+
+def _worst_first(findings: Iterable[FileFinding]) -> tuple[FileFinding, ...]:
+    return tuple(sorted(findings, key=lambda found: -found.severity.weight))

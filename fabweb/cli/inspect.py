@@ -1,0 +1,41 @@
+"""`fabweb inspect`: judge what diagnostic tools printed."""
+
+import argparse
+from dataclasses import replace
+
+from analysis.findings import Severity
+from analysis.tools.inspection import Inspection, inspect
+from analysis.tools.registry import TOOLS
+from fabweb.cli.output import add_output_arguments, exit_status, print_findings, print_json, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a tool's output, or - for standard input")
+    add_output_arguments(parser)
+    parser.epilog = f"The tool is recognised from the content: {', '.join(TOOLS)}."
+
+
+def run(args: argparse.Namespace) -> int:
+    inspection = inspect(*args.files)
+    if args.json:
+        print_json(inspection)
+    else:
+        _print_text(inspection)
+    return exit_status(inspection.findings, args.fail_on)
+
+
+def _print_text(inspection: Inspection) -> None:
+    several_files = len({one.file for one in inspection.inputs}) > 1
+    if all(found.severity is Severity.INFO for found in inspection.findings):
+        say("No fault was found in what was read.")
+    print_findings(
+        replace(found, subject=f"{found.subject} ({found.file})") if several_files else found
+        for found in inspection.findings
+    )
+    say("\nRead:")
+    for one in inspection.inputs:
+        say(f"  {': '.join(filter(None, [one.file if several_files else None, one.host, one.tool, one.summary]))}")
+    if inspection.warnings:
+        say("\nLimits of this input:")
+    for warning in inspection.warnings:
+        say(f"  {warning}")
