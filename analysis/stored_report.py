@@ -26,7 +26,7 @@ def save_report(report: Report, file: IO[bytes]) -> None:
         arrays.append(value)
         return [value.dtype.descr if value.dtype.names else value.dtype.str, value.shape, offset]
 
-    header = msgspec.msgpack.encode(report, enc_hook=describe)
+    header = msgspec.msgpack.encode(_encodable(msgspec.to_builtins(report, enc_hook=describe)))
     front = _MAGIC + _HEADER_SIZE.pack(len(header)) + header
     file.write(front.ljust(_padded(len(front)), b"\0"))
     for array in arrays:
@@ -55,6 +55,15 @@ def load_report(file: IO[bytes]) -> Report:
         return msgspec.msgpack.decode(data[start:end], type=Report, dec_hook=view)
     except (msgspec.DecodeError, struct.error) as error:
         raise InputError(f"The stored report is damaged: {error}.") from None
+
+
+def _encodable(value: Any) -> Any:
+    """A file name that is not UTF-8 reaches a report as lone surrogates."""
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {key: _encodable(item) for key, item in value.items()}
+    return [_encodable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _padded(size: int) -> int:

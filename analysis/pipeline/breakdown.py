@@ -7,7 +7,7 @@ from ..traces.model import Phase
 from ..traces.report import SPAN, Fabric, FabricRow, RankSummary, StepGrid, Timeline
 from .judge import Job
 from .operations import COMMUNICATION, COMPUTE, POINT_TO_POINT, Grid, Kind, PipelineTrace
-from .remedies import per_worker_ms
+from .remedies import MICROBATCHES, per_worker_ms
 
 MAX_TIMELINE_SPANS = 400_000  # 10 MB; beyond it, only the typical and the slowest steps are kept
 
@@ -24,6 +24,7 @@ def step_grid(job: Job) -> StepGrid:
     trace = job.trace
     compute_ms = _covered_ms(trace, trace.start_ms, COMPUTE)
     communication_ms = _covered_ms(trace, trace.start_ms, COMPUTE | COMMUNICATION) - compute_ms
+    communication_ms += _untraced_wait_ms(job)
     transfer_ms = _covered_ms(trace, trace.end_ms - job.costs.work_ms, COMPUTE | COMMUNICATION) - compute_ms
     step_ms = np.broadcast_to(job.each_step_ms[None, :, None], compute_ms.shape)
     unknown = np.full(compute_ms.shape, np.nan)
@@ -44,6 +45,22 @@ def step_grid(job: Job) -> StepGrid:
         wait_ms=rows(communication_ms - transfer_ms if trace.has_every_stage else unknown),
         other_ms=rows(step_ms - compute_ms - communication_ms),
     )
+
+
+def _untraced_wait_ms(job: Job) -> Grid:
+    """A pause before a collective, while others still compute, is a barrier that the trace leaves out."""
+    trace = job.trace
+    offsets_ms = _clock_offsets_ms(trace)[[slot.stage for slot in trace.slots]][:, None, :]
+    start_ms, end_ms = trace.start_ms - offsets_ms, trace.end_ms - offsets_ms
+    all_done_ms = end_ms[trace.select(MICROBATCHES)].max(axis=(0, 2))[:, None]
+    wait_ms = np.zeros_like(start_ms)
+    for number in trace.select(COMMUNICATION - POINT_TO_POINT):
+        earlier = trace.select(stage=trace.slots[number].stage)
+        begun = start_ms[earlier] < start_ms[number]
+        busy_until_ms = np.where(begun, end_ms[earlier], -np.inf).max(axis=0)
+        paused_ms = np.minimum(start_ms[number], all_done_ms) - busy_until_ms
+        wait_ms[number] = np.where(begun.any(axis=0), np.maximum(paused_ms, 0), 0)
+    return per_worker_ms(trace, wait_ms)
 
 
 def _covered_ms(trace: PipelineTrace, start_ms: Grid, kinds: frozenset[Kind]) -> Grid:

@@ -68,7 +68,7 @@ def phases_per_rank(selection: Selection) -> Figure:
         "legend": {"traceorder": "normal"},
         "showlegend": True,
         f"{place}axis": {"type": "category", "fixedrange": True} | rank_axis,
-        f"{time}axis": {"title": {"text": "ms a step"}, "fixedrange": True},
+        f"{time}axis": time_axis("ms a step"),
         "annotations": [
             {"x": index, "y": rank.step_ms, "text": "\u25bc", "showarrow": False, "yanchor": "bottom"}
             for index, rank in marked
@@ -126,7 +126,13 @@ def heat_map(selection: Selection, metric: str) -> Figure | None:
         "ygap": gap,
         "hoverongaps": False,
         "colorscale": [[0, "var(--heat-low)"], [0.5, "var(--heat-middle)"], [1, "var(--heat-high)"]],
-        "colorbar": {"thickness": 10, "outlinewidth": 0, "ticksuffix": " ms", "ypad": 0, "nticks": 5},
+        "colorbar": {
+            "thickness": 10,
+            "outlinewidth": 0,
+            "ypad": 0,
+            "title": {"text": "ms"},
+            "tickformat": ",~r",
+        },
         "hovertemplate": f"rank %{{y}}, step %{{x}}<br>{METRICS[metric]}: {'up to ' * binned}%{{z:,.1f}} ms"
         "<extra></extra>",
     }
@@ -183,10 +189,14 @@ def step_time(selection: Selection) -> Figure:
     layout = {
         "height": 280,
         "xaxis": _category_axis("step"),
-        "yaxis": {"title": {"text": "ms"}, "rangemode": "tozero", "fixedrange": True},
+        "yaxis": time_axis("ms"),
         "meta": {"steps" if binned else "step": spans},
     }
     return {"data": data, "layout": layout}
+
+
+def time_axis(title: str) -> dict[str, object]:
+    return {"title": {"text": title}, "rangemode": "tozero", "tickformat": ",~r", "fixedrange": True}
 
 
 def _category_axis(title: str) -> dict[str, object]:

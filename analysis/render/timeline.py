@@ -82,7 +82,8 @@ def _figure(selection: Selection, spans: Table, shown: list[int]) -> Figure:
                 "offset": 0.14 if below else -0.38,
                 "width": 0.24 if below else 0.48,
                 "marker": {"color": PHASE_COLOURS[name], "line": {"color": "var(--surface)", "width": 0.4}},
-                "hovertemplate": "%{customdata[0]}<br>%{customdata[1]:,.2f} ms, from %{base:,.1f} ms<extra></extra>",
+                "hovertemplate": "%{customdata[0]}<br>%{customdata[1]:,.2f} ms, from %{base:,.1f} ms"
+                "<extra></extra>",
             }
         )
     accused, wanted = set(report.verdict.ranks), set(shown)
@@ -93,7 +94,7 @@ def _figure(selection: Selection, spans: Table, shown: list[int]) -> Figure:
         "barmode": "overlay",
         "height": 110 + (38 if len(shown) <= 8 else 24) * len(shown),
         "showlegend": True,
-        "xaxis": {"title": {"text": "ms from the start of the step"}, "showgrid": True},
+        "xaxis": {"title": {"text": "ms from the start of the step"}, "showgrid": True, "tickformat": ",~r"},
         "yaxis": {
             "tickvals": list(range(len(shown))),
             "ticktext": names_shown,

@@ -1,0 +1,115 @@
+"""Which phase, rank or collective explains the change between two runs, and whether it is beyond noise."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..averages import known_mean
+from ..findings import Finding, Severity
+from ..traces.report import Report
+from ..wording import duration
+from . import changes
+from .explain import explain, reason
+from .noise import MIN_STEPS, noise_ms
+from .records import Comparison, Outcome, RunSummary
+
+__all__ = ["Comparison", "Outcome", "compare", "each_step_ms"]
+
+Run = Report | str | os.PathLike[str]
+CRITICAL_SHARE = 0.25  # of the earlier step
+
+
+def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Comparison:
+    """Each run is a report, or a path that `analyze` reads."""
+    before, after = _as_report(before, executor), _as_report(after, executor)
+    change_ms = after.step_ms - before.step_ms
+    margin_ms = noise_ms(each_step_ms(before), each_step_ms(after), before.step_ms)
+    outcome = _outcome(change_ms, margin_ms)
+    runs = changes.comparable_phases(before, after)
+    phases = tuple(changes.phase_changes(*runs))
+    ranks = tuple(changes.rank_changes(*runs))
+    collectives = tuple(changes.collective_changes(before, after))
+    changed = outcome in (Outcome.SLOWER, Outcome.FASTER)
+    explanation = explain(change_ms, runs, phases, ranks, collectives) if changed else None
+
+    share = change_ms / before.step_ms
+    went = f"The step went from {duration(before.step_ms)} to {duration(after.step_ms)}"
+    if changed:
+        every_rank = not (before.ranks_missing or after.ranks_missing)
+        summary = f"{went} ({share:+.0%}): {reason(explanation, every_rank)}."
+    elif outcome is Outcome.SAME:
+        summary = f"{went}, which is within the noise of \u00b1{duration(margin_ms)}."
+    else:
+        summary = f"{went}, but telling that from noise takes {MIN_STEPS} or more steps of each run."
+    regression = Finding(
+        code="regression",
+        severity=Severity.CRITICAL if share >= CRITICAL_SHARE else Severity.WARNING,
+        subject="step time",
+        summary=summary,
+        next_step=after.verdict.next_step,
+    )
+    return Comparison(
+        outcome=outcome,
+        summary=summary,
+        change_ms=change_ms,
+        change_share=share,
+        noise_ms=margin_ms,
+        beyond_noise=None if margin_ms is None else changed,
+        explanation=explanation,
+        before=_summary(before),
+        after=_summary(after),
+        phases=phases,
+        ranks=ranks,
+        collectives=collectives,
+        settings=tuple(changes.setting_changes(before, after)),
+        findings=(regression,) if outcome is Outcome.SLOWER else (),
+        warnings=tuple(_caveats(before, after)),
+    )
+
+
+def each_step_ms(report: Report) -> NDArray[np.float64]:
+    """The job's steps that were used, each as the mean of its ranks."""
+    return known_mean(report.grid.step_ms, axis=0)[report.grid.used]
+
+
+def _as_report(run: Run, executor: Executor | None) -> Report:
+    if isinstance(run, Report):
+        return run
+    from ..traces import analyze
+
+    return analyze([run], executor=executor)
+
+
+def _outcome(change_ms: float, margin_ms: float | None) -> Outcome:
+    if margin_ms is None:
+        return Outcome.UNKNOWN
+    if abs(change_ms) <= margin_ms:
+        return Outcome.SAME
+    return Outcome.SLOWER if change_ms > 0 else Outcome.FASTER
+
+
+def _summary(report: Report) -> RunSummary:
+    return RunSummary(
+        step_ms=report.step_ms,
+        steps=report.steps,
+        world_size=report.world_size,
+        cause=report.verdict.cause,
+        summary=report.verdict.summary,
+    )
+
+
+def _caveats(before: Report, after: Report) -> Iterator[str]:
+    if before.world_size != after.world_size:
+        yield "The world sizes differ, so ranks are not compared one by one, and a step may do other work."
+    if before.capture.format != after.capture.format:
+        yield (
+            f"One run was captured as {before.capture.format} and the other as {after.capture.format}. "
+            "They measure phases differently, and the profiler slows a job."
+        )
+    if before.ranks_missing or after.ranks_missing:
+        yield "Some ranks are missing, so a change in communication may be waiting for one of them."
+    for name, report in (("Before", before), ("After", after)):
+        yield from (f"{name}: {warning}" for warning in report.warnings)

@@ -1,0 +1,70 @@
+"""Which phase, ranks or collective account for a change of the step, and the sentence that says so."""
+
+from collections.abc import Sequence
+
+from ..wording import duration, name_ranks
+from .changes import OWN_PHASES, Phases, typical_change_ms
+from .records import CollectiveChange, Explanation, PhaseChange, RankChange
+
+EXPLAINS_SHARE = 0.3  # of the step's change: less, and the phase is a bystander
+
+_PHASE_WORDS = {
+    "dataloader": "dataloader time",
+    "compute": "compute",
+    "other": "time outside dataloader, compute and communication",
+    "wait": "waiting for peers",
+    "transfer": "exposed transfer",
+    "communication": "communication (transfer or waiting)",
+}
+
+
+def explain(
+    change_ms: float,
+    runs: tuple[Phases, Phases],
+    phases: Sequence[PhaseChange],
+    ranks: Sequence[RankChange],
+    collectives: Sequence[CollectiveChange],
+) -> Explanation | None:
+    """A step follows its slowest rank: that rank's change counts in full, the waiting it causes not at all."""
+    sign = 1 if change_ms > 0 else -1
+    candidates = []
+    for phase in OWN_PHASES:
+        moved = [rank for rank in ranks if rank.phase == phase and sign * rank.excess_ms > 0]
+        moved = [rank for rank in moved if sign * (rank.change_ms or 0) > 0]
+        if moved:
+            most = tuple(sorted(rank.rank for rank in moved if rank.excess_ms / moved[0].excess_ms > 0.5))
+            candidates.append(Explanation(phase=phase, change_ms=moved[0].excess_ms, ranks=most))
+    by_ranks_ms = sum(candidate.change_ms for candidate in candidates)
+    for change in phases:
+        moved_ms, collective = change.change_ms or 0, None
+        if change.phase in OWN_PHASES:
+            moved_ms = typical_change_ms(*runs, change.phase)
+        elif change.phase != "transfer":
+            moved_ms -= by_ranks_ms
+        if change.phase in ("transfer", "communication"):
+            collective = _main_collective(collectives, moved_ms)
+        candidates.append(Explanation(phase=change.phase, change_ms=moved_ms, collective=collective))
+    best = max(candidates, key=lambda candidate: sign * candidate.change_ms, default=None)
+    return best if best and best.change_ms / change_ms >= EXPLAINS_SHARE else None
+
+
+def _main_collective(collectives: Sequence[CollectiveChange], moved_ms: float) -> str | None:
+    totals_ms: dict[str, float] = {}
+    for change in collectives:
+        totals_ms[change.collective] = totals_ms.get(change.collective, 0) + (change.change_ms or 0)
+    mostly = [name for name, total_ms in totals_ms.items() if moved_ms and total_ms / moved_ms > 0.5]
+    return max(mostly, key=lambda name: abs(totals_ms[name]), default=None)
+
+
+def reason(explanation: Explanation | None, every_rank: bool) -> str:
+    if explanation is None:
+        return "no single phase accounts for it"
+    where = ""
+    if explanation.ranks:
+        where = f" on {name_ranks(explanation.ranks)}"
+    elif explanation.collective:
+        where = f", mostly {explanation.collective},"
+    elif explanation.phase in OWN_PHASES:
+        where = " across the ranks" if every_rank else " across the ranks traced"
+    verb = "grew" if explanation.change_ms > 0 else "fell"
+    return f"{_PHASE_WORDS[explanation.phase]}{where} {verb} by {duration(abs(explanation.change_ms))}"

@@ -1,0 +1,59 @@
+from typing import Any, cast
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+from django.utils.http import urlencode
+
+from analysis.wording import duration
+from fabweb.reports.models import StoredReport
+
+RUNS_OFFERED = 100  # of the chosen run's job, and as many again of all jobs
+
+
+class RunChoice(forms.ModelChoiceField):
+    def __init__(self) -> None:
+        messages = {"invalid_choice": "That run has no trace report.", "required": "Choose a run."}
+        super().__init__(StoredReport.objects.finished(), error_messages=messages)
+
+
+class CompareForm(forms.Form):
+    before = RunChoice()
+    after = RunChoice()
+
+    def __init__(self, query: dict[str, str]) -> None:
+        """Given only the later run, the earlier is the one before it, of the same job if there is one."""
+        finished = StoredReport.objects.finished()
+        chosen = {name: self._find(query.get(name)) for name in ("before", "after")}
+        after = chosen["after"]
+        same_job = (
+            finished.filter(run__job=after.run.job_id) if after and after.run.job_id else finished.none()
+        )
+        if after and "before" not in query:
+            chosen["before"] = same_job.filter(run__lt=after.pk).first()
+            query = query | {"before": str(chosen["before"].pk)} if chosen["before"] else query
+        super().__init__(query if "before" in query else None, initial=query)
+        offered = {*filter(None, chosen.values()), *same_job[:RUNS_OFFERED], *finished[:RUNS_OFFERED]}
+        choices = [(stored.pk, _label(stored)) for stored in sorted(offered, key=lambda stored: -stored.pk)]
+        for field in self.fields.values():
+            field.widget.choices = [("", "Choose a run"), *choices]
+        self.can_choose = len(choices) > 1
+
+    def runs(self) -> tuple[StoredReport, StoredReport]:
+        return self.cleaned_data["before"], self.cleaned_data["after"]
+
+    @staticmethod
+    def query(*, before: StoredReport, after: StoredReport) -> str:
+        return urlencode({"before": before.pk, "after": after.pk})
+
+    @staticmethod
+    def _find(value: Any) -> StoredReport | None:
+        try:
+            return cast(StoredReport, RunChoice().clean(value))
+        except ValidationError:
+            return None
+
+
+def _label(stored: StoredReport) -> str:
+    job = f" {stored.run.job.name}," if stored.run.job else ""
+    return f"#{stored.pk}{job} {timezone.localtime(stored.moment):%b %d %H:%M}, {duration(stored.step_ms)}"

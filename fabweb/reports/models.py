@@ -1,0 +1,43 @@
+import datetime
+
+from django.db import models
+
+from analysis.render.page import CAUSE_TITLES
+from analysis.traces.report import Cause
+from fabweb.runs.models import Artifact, Run, State
+
+
+class StoredReportQuerySet(models.QuerySet["StoredReport"]):
+    def finished(self) -> "StoredReportQuerySet":
+        """A run that was cancelled just after it stored its report has no result."""
+        ended = self.filter(run__state__in=(State.SUCCEEDED, State.PARTIAL))
+        return ended.select_related("run__job", "artifact").defer("run__params", "run__result")
+
+
+class StoredReport(models.Model):
+    """A run's trace report: the file, and the few figures that lists and plots of many runs need."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="report")
+    artifact = models.OneToOneField(Artifact, models.CASCADE, related_name="+")
+    cause = models.CharField(max_length=32)
+    step_ms = models.FloatField()
+    fixed_step_ms = models.FloatField(null=True)
+    world_size = models.PositiveIntegerField(null=True)
+    captured_at = models.DateTimeField(null=True)
+
+    objects = StoredReportQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-run_id"]
+
+    def __str__(self) -> str:
+        return f"{self.run} of {self.run.job}" if self.run.job else str(self.run)
+
+    @property
+    def cause_title(self) -> str:
+        return CAUSE_TITLES[Cause(self.cause)]
+
+    @property
+    def moment(self) -> datetime.datetime:
+        """When the job ran, which for uploaded traces may be long before the run."""
+        return self.captured_at or self.run.created_at

@@ -1,0 +1,64 @@
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils import timezone
+
+from analysis.errors import InputError
+from analysis.render.history import RunPoint, runs_against_world_size, runs_over_time
+from analysis.render.page import fragment_for_query
+from fabweb.jobs.models import Job
+from fabweb.reports.forms import CompareForm
+from fabweb.reports.models import StoredReport
+from fabweb.reports.store import load_report
+from fabweb.runs.models import Run
+from fabweb.shell.slots import panel
+
+RUNS_PLOTTED = 500
+
+
+@panel("run", "reports/run_panel.html", order=60)
+def report(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    if not _has_report(run):
+        return None
+    try:
+        return {"fragment": fragment_for_query(load_report(run), request.GET.dict())}
+    except InputError as error:
+        return {"problem": str(error)}
+
+
+@panel("run.actions", "reports/run_actions.html")
+def report_actions(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    return {} if _has_report(run) else None
+
+
+@panel("runs.actions", "reports/compare_link.html")
+def compare_link(request: HttpRequest, subject: None) -> dict[str, Any] | None:
+    return {} if StoredReport.objects.finished()[1:].exists() else None
+
+
+@panel("job", "reports/job_panel.html")
+def job_history(request: HttpRequest, job: Job) -> dict[str, Any] | None:
+    reports = list(StoredReport.objects.finished().filter(run__job=job)[:RUNS_PLOTTED])
+    if len(reports) < 2:
+        return None
+    points = [
+        RunPoint(
+            name=str(stored.run),
+            link=stored.run.get_absolute_url(),
+            moment=timezone.localtime(stored.moment),
+            world_size=stored.world_size,
+            step_ms=stored.step_ms,
+            fixed_step_ms=stored.fixed_step_ms,
+            verdict=stored.cause_title,
+        )
+        for stored in reports
+    ]
+    return {
+        "over_time": runs_over_time(points),
+        "against_world_size": runs_against_world_size(points),
+        "compare_query": CompareForm.query(before=reports[1], after=reports[0]),
+    }
+
+
+def _has_report(run: Run) -> bool:
+    return run.has_result and StoredReport.objects.filter(run=run).exists()

@@ -1,0 +1,13 @@
+from django.urls import path
+
+from fabweb.reports import views
+
+app_name = "reports"
+urlpatterns = [
+    path("runs/<int:pk>/report.html", views.download, {"form": "html"}, name="html"),
+    path("runs/<int:pk>/report.json", views.download, {"form": "json"}, name="json"),
+    path("runs/<int:pk>/timeline.json", views.download, {"form": "perfetto"}, name="perfetto"),
+    path("runs/compare/", views.compare, name="compare"),
+    path("runs/compare.html", views.compare, {"form": "html"}, name="compare-html"),
+    path("runs/compare.json", views.compare, {"form": "json"}, name="compare-json"),
+]

@@ -1,0 +1,75 @@
+import tempfile
+from typing import Any
+
+import msgspec
+from django.contrib import messages
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.http import content_disposition_header
+
+from analysis.compare import compare as compare_reports
+from analysis.errors import InputError
+from analysis.render.comparison import comparison_fragment, standalone_comparison
+from analysis.render.page import standalone_html
+from analysis.render.perfetto import write_perfetto
+from fabweb.reports.forms import CompareForm
+from fabweb.reports.models import StoredReport
+from fabweb.reports.store import load_report
+
+
+def download(request: HttpRequest, pk: int, form: str) -> HttpResponseBase:
+    stored = get_object_or_404(StoredReport.objects.finished(), run=pk)
+    try:
+        report = load_report(stored.run)
+    except InputError as error:
+        messages.error(request, str(error))
+        return redirect(stored.run)
+    if form == "html":
+        return _page_file(standalone_html(report, str(stored)), f"report-{pk}.html")
+    if form == "json":
+        return _json_file(report.to_json(), f"report-{pk}.json")
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
+    write_perfetto(report, file)
+    file.seek(0)
+    return FileResponse(file, as_attachment=True, filename=f"timeline-{pk}.json")
+
+
+def compare(request: HttpRequest, form: str = "") -> HttpResponse:
+    choice = CompareForm(request.GET.dict())
+    context: dict[str, Any] = {"form": choice}
+    if not choice.is_valid():
+        if form:
+            raise Http404
+        return render(request, "reports/compare.html", context)
+    before, after = choice.runs()
+    try:
+        reports = load_report(before.run), load_report(after.run)
+    except InputError as error:
+        return render(request, "reports/compare.html", context | {"problem": str(error)})
+    comparison, names = compare_reports(*reports), (str(before), str(after))
+    file_name = f"compare-{before.pk}-{after.pk}.{form}"
+    if form == "html":
+        return _page_file(standalone_comparison(comparison, *reports, names), file_name)
+    if form == "json":
+        return _json_file(comparison.to_json(), file_name)
+    context |= {
+        "fragment": comparison_fragment(comparison, *reports, names),
+        "before": before.run,
+        "after": after.run,
+        "query": CompareForm.query(before=before, after=after),
+        "swapped_query": CompareForm.query(before=after, after=before),
+    }
+    return render(request, "reports/compare.html", context)
+
+
+def _page_file(page: str, name: str) -> HttpResponse:
+    return HttpResponse(page, headers={"Content-Disposition": content_disposition_header(True, name)})
+
+
+def _json_file(document: object, name: str) -> HttpResponse:
+    return HttpResponse(
+        msgspec.json.format(msgspec.json.encode(document), indent=1),
+        content_type="application/json",
+        headers={"Content-Disposition": content_disposition_header(True, name)},
+    )
