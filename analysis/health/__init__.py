@@ -1,0 +1,1 @@
+"""What probes bring back from nodes: raw output -> typed facts -> findings."""

@@ -1,0 +1,158 @@
+"""Judges nodes three ways: against their rating, against their own past, and against their peers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..findings import Finding, Severity, worst_severity
+from ..tools import dmesg, mdstat, mlnx_qos, nvlink, topo
+from ..tools.gpus import compare_gpus
+from ..tools.peers import grouped
+from ..tools.ports import compare_ports
+from ..tools.values import counted
+from . import cpu, flow_control, gpu, host, network, paths, pcie, rails, rdma, reach, storage, versions
+from .checklist import NO_BASELINE, NO_BENCHMARK, Point, checklist, coverage
+from .facts import NodeFacts
+from .findings import HealthCode, NodeFinding, from_check
+from .rating import Rating
+
+
+@dataclass(frozen=True)
+class Health:
+    nodes: dict[str, NodeFacts]
+    findings: tuple[NodeFinding, ...]  # the worst first
+
+    @cached_property
+    def _by_host(self) -> dict[str, list[NodeFinding]]:
+        return grouped(self.findings, lambda finding: finding.host)
+
+    def findings_of(self, name: str) -> list[NodeFinding]:
+        return self._by_host.get(name, [])
+
+    def status(self, name: str) -> str:
+        return node_status(self.nodes[name].reachable, self.findings_of(name))
+
+    def checklist(self, benchmark: Point = NO_BENCHMARK, recorded: Point = NO_BASELINE) -> list[Point]:
+        covered = {name: coverage(node) for name, node in self.nodes.items()}
+        return checklist(covered, self.findings, benchmark, recorded)
+
+    @property
+    def summary(self) -> str:
+        return summarise(Counter(map(self.status, self.nodes)))
+
+    @property
+    def bad_hosts(self) -> list[str]:
+        return [name for name in self.nodes if self.status(name) in ("critical", "warning")]
+
+
+def node_status(answered: bool, findings: Iterable[Finding]) -> str:
+    """A node that could not be probed is neither fit nor at fault."""
+    worst = worst_severity(finding for finding in findings if finding.code != HealthCode.NOT_PROBED)
+    if worst in (Severity.CRITICAL, Severity.WARNING):
+        return worst.value
+    return "ok" if answered else "unknown"
+
+
+def summarise(counts: Mapping[str, int]) -> str:
+    """From the number of nodes in each status."""
+    total, fit = sum(counts.values()), counts.get("ok", 0)
+    if fit == total:
+        return f"All {total:,} nodes are fit to train on." if total > 1 else "The node is fit to train on."
+    words = {
+        "critical": "critical",
+        "warning": "with a warning",
+        "unknown": "not checked",
+        "stale": "not checked lately",
+    }
+    rest = ", ".join(f"{counts[status]:,} {word}" for status, word in words.items() if counts.get(status))
+    return f"{fit:,} of {counted(total, 'node')} {'is' if fit == 1 else 'are'} fit to train on: {rest}."
+
+
+def judge(
+    nodes: Sequence[NodeFacts],
+    ratings: Mapping[str, Rating] | None = None,
+    past: Mapping[str, NodeFacts] | None = None,
+    peers: Sequence[NodeFacts] = (),
+) -> Health:
+    """`peers` are recent facts of other nodes, so that a node probed alone is still compared."""
+    ratings, past = ratings or {}, past or {}
+    answered = [node for node in nodes if node.reachable]
+    everyone = [*answered, *(peer for peer in peers if peer.reachable)]
+    machines = Counter(node.system.boot_id for node in everyone)
+    found: list[NodeFinding] = []
+    for node in nodes:
+        boot_id = node.system.boot_id
+        shares_machine = boot_id is not None and (
+            machines[boot_id] > 1 or boot_id == node.reach.worker_boot_id
+        )
+        found += _alone(node, ratings.get(node.host, Rating()), past.get(node.host), shares_machine)
+    # Nodes are peers if they are of one declared type, or else have one model of GPU.
+    for kind in grouped(everyone, lambda node: ratings.get(node.host) or node.gpu_model).values():
+        found += _among_peers(kind)
+    links = paths.tested_links(everyone)
+    found += from_check("paths", paths.judge(links))
+    found += from_check("network", network.compare_subnets(everyone))
+    found += from_check("switches", rails.miswired(everyone))
+    found += from_check("reach", reach.clocks_apart(everyone))
+    tested = {end[0] for link in links for end in link.ends}
+    judged = {node.host: _with_paths(node, node.host in tested) for node in nodes}
+    return Health(judged, _merged(finding for finding in found if finding.host in judged))
+
+
+def _alone(
+    node: NodeFacts, rating: Rating, past: NodeFacts | None, shares_machine: bool
+) -> list[NodeFinding]:
+    if past and past.system.boot_id != node.system.boot_id:
+        past = None  # a reboot has reset every counter, so each total is growth
+    by_check = (
+        ("reach", reach.unanswered(node)),
+        ("gpu", gpu.judge(node, rating)),
+        ("nvlink", nvlink.judge(node.nvlinks) if node.nvlinks else ()),
+        ("gpu-topology", topo.judge(node.topology) if node.topology else ()),
+        ("kernel-log", dmesg.judge(node.kernel_log) if node.kernel_log else ()),
+        ("pcie", pcie.judge_links(node)),
+        ("acs", pcie.judge_acs(node)),
+        ("rdma", rdma.judge(node, rating, past)),
+        ("flow-control", flow_control.judge(node, past)),
+        ("network", network.judge(node, rating, past)),
+        ("network", network.retransmits(node, past)),
+        ("host", host.judge(node)),
+        ("processes", cpu.judge(node, shares_machine)),
+        ("mounts", storage.judge(node)),
+        ("raid", mdstat.judge(node.raid) if node.raid else ()),
+    )
+    return [finding for check, findings in by_check for finding in from_check(check, findings, node.host)]
+
+
+def _among_peers(nodes: Sequence[NodeFacts]) -> Iterator[NodeFinding]:
+    yield from from_check("gpu", compare_gpus({node.host: node.gpus for node in nodes if node.gpus}))
+    yield from from_check("gpu-topology", rails.misaligned(nodes))
+    yield from from_check("rdma", compare_ports({node.host: node.ports for node in nodes}))
+    yield from from_check(
+        "flow-control", mlnx_qos.compare({node.host: node.qos for node in nodes if node.qos})
+    )
+    yield from from_check("network", network.compare(nodes))
+    yield from from_check("host", host.compare(nodes))
+    yield from from_check("versions", versions.compare(nodes))
+    yield from from_check("mounts", storage.compare(nodes))
+
+
+def _with_paths(node: NodeFacts, tested: bool) -> NodeFacts:
+    """A path is tested from either end, so only the whole cluster's facts say whether a node's were."""
+    checked = tuple(check for check in node.checked if check != "paths")
+    not_checked = {check: reason for check, reason in node.not_checked.items() if check != "paths"}
+    if tested:
+        checked += ("paths",)
+    elif node.reachable:
+        silent = "No ping was answered: ICMP may be filtered." if node.paths else "No other node was pinged."
+        not_checked["paths"] = node.not_checked.get("paths", silent)
+    return replace(node, checked=checked, not_checked=not_checked)
+
+
+def _merged(findings: Iterable[NodeFinding]) -> tuple[NodeFinding, ...]:
+    """Two ways of judging can find one fault. The more severe stands, and the first among equals."""
+    kept: dict[tuple[str, str, str], NodeFinding] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.severity.weight):
+        kept.setdefault(finding.identity, finding)
+    return tuple(kept.values())

@@ -1,0 +1,48 @@
+"""Probe nodes through a Fleet, and judge them."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from analysis.health.facts import NodeFacts
+from analysis.health.judge import Health, judge
+from analysis.health.rating import Rating
+from analysis.health.raw import NodeProbe
+from analysis.health.read import read_facts
+from workers.health.partners import Partners
+from workers.health.session import ProbeOptions, probe_node
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
+
+__all__ = ["ProbeOptions", "check_nodes", "host_names"]
+
+
+async def check_nodes(
+    fleet: Fleet,
+    hosts: Sequence[Host],
+    *,
+    options: ProbeOptions | None = None,
+    ratings: Mapping[str, Rating] | None = None,
+    past: Mapping[str, NodeFacts] | None = None,
+    peers: Sequence[NodeFacts] = (),
+    names: Mapping[Host, str] | None = None,
+    on_node: Callable[[NodeProbe], None] = lambda probe: None,
+) -> Health:
+    """Only facts are held in memory: `on_node` gets each node's raw output as it arrives."""
+    names, past = names or host_names(hosts), past or {}
+    partners = Partners(peers)
+    facts: dict[Host, NodeFacts] = {}
+
+    async def check(host: Host) -> None:
+        probe = await probe_node(fleet, host, names[host], options or ProbeOptions(), partners)
+        facts[host] = read_facts(probe, past.get(probe.host))
+        on_node(probe)
+
+    await fleet.each(hosts, check)
+    return judge([facts[host] for host in hosts], ratings, past, peers)
+
+
+def host_names(hosts: Sequence[Host]) -> dict[Host, str]:
+    """The name as given, with its port only where several nodes are behind one name."""
+    ports: dict[str, set[int | None]] = {}
+    for host in hosts:
+        ports.setdefault(host.name, set()).add(host.port)
+    return {h: h.name if len(ports[h.name]) == 1 else str(Host(h.name, port=h.port)) for h in hosts}

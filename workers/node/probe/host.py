@@ -1,0 +1,53 @@
+"""The operating system: load, memory, CPU settings, software versions and the kernel's log."""
+
+import glob
+import os
+import re
+import resource
+import sys
+import time
+
+from workers.node.probe.reading import DMESG, Reading, read
+
+# A boot alone logs 2,000 lines; these are the ones about hardware that training depends on.
+_KERNEL_NEWS = re.compile(
+    r"(?i)nvrm|nvidia|nvswitch|xid|amdgpu|mlx|infiniband|aer:|pcie|link is|link (up|down)|oom|out of memory"
+    r"|\bmd/|\bmd[0-9]|raid|nvme|i/o error|nfs|lustre|mce:|edac|thermal|throttl|watchdog"
+)
+_SYSTEM_LIBRARIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/local/lib")
+
+
+def system(reading: Reading) -> None:
+    name = os.uname()
+    values = {
+        "hostname": name.nodename,
+        "kernel": name.release,
+        "boot_id": (read("/proc/sys/kernel/random/boot_id") or "").strip(),
+        "memlock_bytes": resource.getrlimit(resource.RLIMIT_MEMLOCK)[1],
+    }
+    reading.keep("system", "\n".join(f"{key} = {value}" for key, value in values.items()))
+    for path in ("/proc/uptime", "/proc/loadavg", "/proc/meminfo"):
+        reading.file(path)
+    reading.tree("/proc/pressure", ["cpu", "memory", "io"])
+    reading.tree("/sys/devices/system/cpu", ["online", "cpu0/cpufreq/scaling_[gd][or][vi]*"])
+    reading.tree("/sys/devices/system/node", ["node[0-9]*/cpulist"])
+    swapped = re.compile("^pswp")
+    reading.keep("/proc/vmstat", read("/proc/vmstat") or "", swapped)
+    time.sleep(1)
+    reading.keep("/proc/vmstat, a second later", read("/proc/vmstat") or "", swapped)
+
+
+def versions(reading: Reading) -> None:
+    """From file names: importing torch takes seconds and hundreds of megabytes."""
+    found = []
+    for folder in sys.path:
+        if os.path.isdir(folder):
+            found += [name for name in os.listdir(folder) if re.match("(torch|nvidia_nccl_cu[0-9]+)-", name)]
+    for folder in _SYSTEM_LIBRARIES:
+        found += [os.path.basename(path) for path in glob.glob(folder + "/libnccl.so.*.*")]
+    reading.keep("packages", "\n".join(found))
+    reading.tree("/sys/module", ["nvidia/version", "amdgpu/version", "mlx5_core/version"])
+
+
+def kernel_log(reading: Reading) -> None:
+    reading.run(*DMESG, only=_KERNEL_NEWS)
