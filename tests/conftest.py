@@ -1,7 +1,13 @@
 import pytest
 
 from tests.lab.cluster import Lab
+from tests.lab.packages import missing_packages
 from tests.lab.server import Server
+
+
+def pytest_terminal_summary(terminalreporter):
+    if missing := missing_packages():
+        terminalreporter.line(f"Tests that need these packages skip: apt-get install {' '.join(missing)}")
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def _configuration() -> dict[str, Any]:
     }
 
 
-app = Celery("fabweb", include=["workers.tasks.execute"])
+app = Celery("fabweb", include=["workers.tasks.execute", "workers.tasks.slurm"])
 app.add_defaults(_configuration)
 
 

@@ -67,8 +67,8 @@ class Collector:
         self,
         fleet: Fleet,
         folder: Path,
-        on_progress: Callable[[Host, str], None],
-        on_failure: Callable[[NodeError], None],
+        on_progress: Callable[[Host, str], None] = lambda host, text: None,
+        on_failure: Callable[[NodeError], None] = lambda error: None,
     ) -> None:
         self._fleet = fleet
         self._folder = folder
@@ -80,10 +80,11 @@ class Collector:
         self._sent: Counter[Host] = Counter()
         self._can_tell_owners = False
 
-    async def collect(self, hosts: Sequence[Host], pattern: str) -> Collection:
+    async def collect(self, hosts: Sequence[Host], pattern: str, *, on_nodes: bool = True) -> Collection:
+        """`on_nodes` is false for a login host, whose files are no rank's own."""
         await self._fleet.each(hosts, lambda host: self._list(host, pattern))
         # A file that the only node to answer can see may well be shared with those that did not.
-        self._can_tell_owners = len(self._listings) > 1 or len(hosts) == 1
+        self._can_tell_owners = on_nodes and (len(self._listings) > 1 or len(hosts) == 1)
         self._pending = set(self._within_limits(self._distinct_files(hosts)))
         # What a node fails to deliver is asked of another one that sees it.
         while shares := self._share_out():

@@ -17,7 +17,7 @@ class JobForm(forms.ModelForm):
         help_texts = {
             "cluster": "Leave empty for a job whose traces you upload.",
             "node_list": "In the order of their ranks. Empty means the whole cluster.",
-            "trace_pattern": "A folder or a pattern, as the nodes see it. *, ** and ~ work; no shell reads it.",
+            "trace_pattern": "A folder or a pattern, as the nodes see it. The wildcards * and ** work.",
             "ranks_per_node": "Optional. Places ranks on nodes where a trace does not name its host.",
             "dataset_path": "Optional. A folder on the nodes, for measuring how fast they can read it.",
         }

@@ -1,4 +1,21 @@
-from fabweb.runs.registry import RunKind, register
+from collections.abc import Mapping
+from typing import Any
 
-register(RunKind("collect", "Trace collection", work="workers.tasks.traces.collect"))
-register(RunKind("upload", "Uploaded traces", work="workers.tasks.traces.analyze_upload", repeatable=False))
+from analysis.errors import InputError
+from fabweb.jobs.models import Job
+from fabweb.runs.registry import Plan, RunKind, no_options, register
+
+
+def plan_collection(job: Job, options: Mapping[str, Any]) -> Plan:
+    no_options(job, options)
+    if not job.trace_pattern:
+        raise InputError(f"The job {job} has no trace path. Give it one, or upload its traces.")
+    return Plan(job.collection_params())
+
+
+register(
+    RunKind(
+        "collect", "Trace collection", "workers.tasks.traces.collect", subject="job", plan=plan_collection
+    )
+)
+register(RunKind("upload", "Uploaded traces", "workers.tasks.traces.analyze_upload", repeatable=False))

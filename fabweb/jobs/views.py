@@ -13,6 +13,7 @@ from fabweb.accounts.models import Role
 from fabweb.jobs.forms import JobForm, UploadForm
 from fabweb.jobs.models import Job
 from fabweb.runs.lifecycle import submit
+from fabweb.runs.starting import order_run
 from fabweb.shell.paging import page_of
 
 
@@ -57,14 +58,10 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 def collect(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
     try:
-        if not job.can_collect:
-            raise InputError("Give the job a cluster and a trace path first, or upload its traces.")
-        nodes = job.placement()
+        return redirect(order_run("collect", job=job).submit(signed_in(request)))
     except InputError as error:
         messages.error(request, str(error))
         return redirect(job)
-    params = job.collection_params()
-    return redirect(submit("collect", job=job, nodes=nodes, params=params, user=signed_in(request)))
 
 
 @requires(Role.OPERATOR)

@@ -28,6 +28,14 @@ logger = logging.getLogger(__name__)
 run_finished = Signal()  # sent with `run`, inside the transaction that ends it
 
 
+class Postponed(Exception):
+    """Raised by work that has to wait: it frees its worker, and starts again after the delay."""
+
+    def __init__(self, stage: str, delay_s: float) -> None:
+        self.stage = stage
+        self.delay_s = delay_s
+
+
 def submit(
     kind: str,
     *,
@@ -81,8 +89,10 @@ def attach_artifacts(run: Run, artifacts: list[Artifact]) -> None:
 def claim(run_id: int) -> Run | None:
     """Take the lease of a queued run, clear of whatever an earlier attempt left."""
     now = timezone.now()
-    claimed = Run.objects.filter(pk=run_id, state=State.QUEUED).update(
+    due = Run.objects.filter(pk=run_id, state=State.QUEUED).exclude(not_before__gt=now)
+    claimed = due.update(
         state=State.RUNNING,
+        not_before=None,
         lease=uuid.uuid4(),
         lease_expires_at=now + LEASE,
         started_at=now,
@@ -99,6 +109,17 @@ def claim(run_id: int) -> Run | None:
 def renew(run: Run) -> bool:
     """False once the run is cancelled, or another worker's. Inside a transaction it locks the row."""
     return bool(_held(run).update(lease_expires_at=timezone.now() + LEASE))
+
+
+def postpone(run: Run, wait: Postponed) -> None:
+    _held(run).update(
+        state=State.QUEUED,
+        stage=wait.stage[:200],
+        not_before=timezone.now() + datetime.timedelta(seconds=wait.delay_s),
+        attempts=F("attempts") - 1,
+        lease=None,
+        dispatched_at=None,
+    )
 
 
 def finish(run: Run, state: State, summary: str, **fields: Any) -> bool:
@@ -123,7 +144,7 @@ def sweep() -> None:
                 still_abandoned, run.pk, State.FAILED, "Its worker stopped before it was done. Run it again."
             )
     unsent = Q(dispatched_at=None) | Q(dispatched_at__lt=now - RESEND_AFTER)
-    waiting = Run.objects.filter(unsent, state=State.QUEUED)
+    waiting = Run.objects.filter(unsent, state=State.QUEUED).exclude(not_before__gt=now)
     for run in waiting.only("queue").order_by("pk"):
         # A private queue that lies this long has lost its worker, so any other may take over.
         if waiting.filter(pk=run.pk).update(dispatched_at=now, queue=DEFAULT_QUEUE):

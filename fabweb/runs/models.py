@@ -55,10 +55,12 @@ class Run(models.Model):
     summary = models.TextField(blank=True)  # the answer in a sentence, or why there is none
     severity = models.CharField(max_length=16, blank=True)  # of its worst finding
     result = models.JSONField(default=dict)
+    figures = models.JSONField(default=dict)  # its headline measurements, with units in their names
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
     queue = models.CharField(max_length=100, default=DEFAULT_QUEUE)
+    not_before = models.DateTimeField(null=True)  # set while it waits for something other than a worker
     dispatched_at = models.DateTimeField(null=True)
     attempts = models.PositiveSmallIntegerField(default=0)
     lease = models.UUIDField(null=True)
@@ -115,6 +117,35 @@ class RunNode(models.Model):
     @property
     def tone(self) -> str:
         return _TONES.get(self.state, "neutral")
+
+
+class RunFinding(models.Model):
+    """What a run found, in the one form that incidents, alerts and the API read."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="findings")
+    node = models.ForeignKey(Node, models.SET_NULL, null=True, related_name="+")
+    host = models.TextField(blank=True)
+    code = models.CharField(max_length=64)
+    severity = models.CharField(max_length=16)
+    subject = models.TextField()
+    summary = models.TextField()
+    evidence = models.JSONField(default=list)
+    next_step = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.summary}" if self.place else self.summary
+
+    @property
+    def place(self) -> str:
+        return ", ".join(dict.fromkeys(filter(None, [self.host, self.subject])))
+
+    @property
+    def identity(self) -> str:
+        """The same from run to run."""
+        return f"{self.host}|{self.code}|{self.subject}"
 
 
 def artifact_path(artifact: "Artifact", _name: str) -> str:

@@ -1,6 +1,25 @@
 """Runs differ only in their work. An app declares its kinds in its own `kinds.py`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from analysis.errors import InputError
+
+if TYPE_CHECKING:
+    from fabweb.clusters.models import Node
+
+
+@dataclass(frozen=True)
+class Plan:
+    params: Mapping[str, Any] = field(default_factory=dict)
+    nodes: "Sequence[Node] | None" = None  # by default those that were asked for, or all of the subject's
+
+
+def no_options(subject: Any, options: Mapping[str, Any]) -> Plan:
+    if options:
+        raise InputError(f"This kind of run takes no options, but was given {', '.join(options)}.")
+    return Plan()
 
 
 @dataclass(frozen=True)
@@ -10,6 +29,10 @@ class RunKind:
     work: str  # dotted path of a function from RunContext to Outcome, imported only by workers
     max_attempts: int = 3  # how often it may start, when workers die under it
     repeatable: bool = True
+    exclusive: bool = False  # it loads its nodes from start to end, so a scheduler must give them to it
+    # What the API and schedules start it on, and how its options become a run. Bad ones raise InputError.
+    subject: Literal["cluster", "job"] | None = None
+    plan: Callable[[Any, Mapping[str, Any]], Plan] = no_options
 
 
 KINDS: dict[str, RunKind] = {}

@@ -95,5 +95,7 @@ def _progress(run: Run) -> dict[str, Any]:
         "counts": [(state.value, counts[state]) for state in _ATTENTION if counts[state]],
         "ended_count": len(rows) - counts[NodeState.WAITING] - counts[NodeState.RUNNING],
         "has_failures": bool(counts[NodeState.FAILED]),
-        "waited_long": run.state == State.QUEUED and timezone.now() - run.created_at > LONG_WAIT,
+        "waited_long": run.state == State.QUEUED
+        and not run.stage
+        and timezone.now() - run.created_at > LONG_WAIT,
     }

@@ -43,10 +43,8 @@ def check_installation() -> None:
     from fabweb.shell.models import Installation
 
     digests = {
-        f"{name}_digest": salted_hmac(
-            "installation", "", getattr(settings, name.upper()), algorithm="sha256"
-        ).hexdigest()
-        for name in ("secret_key", "encryption_key")
+        "secret_key_digest": _digest(settings.SECRET_KEY),
+        "encryption_key_digest": _digest(settings.ENCRYPTION_KEY),
     }
     installation = Installation.objects.first()
     if installation is None:
@@ -61,6 +59,11 @@ def check_installation() -> None:
             )
     if not default_storage.exists(installation.storage_marker):
         raise InputError(
-            f"This machine's storage lacks the file {installation.storage_marker!r}, so it is not the one that "
-            "the database was set up with. Share FABWEB_HOME/artifacts, or set FABWEB_STORAGE alike everywhere."
+            f"This machine's storage lacks the file {installation.storage_marker!r}, so it is not the one "
+            "that the database was set up with. Share FABWEB_HOME/artifacts between the machines, or set "
+            "FABWEB_STORAGE alike on all of them."
         )
+
+
+def _digest(key: str) -> str:
+    return salted_hmac("installation", "", key, algorithm="sha256").hexdigest()

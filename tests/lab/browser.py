@@ -41,6 +41,16 @@ class Dashboard:
         self.fill({"Username": USERNAME, "Password": PASSWORD, "Password confirmation": PASSWORD})
         self.press("Create account")
 
+    def sign_in(self, username=USERNAME, password=PASSWORD):
+        self.open("/accounts/login/")
+        self.fill({"Username": username, "Password": password})
+        self.press("Sign in")
+
+    def report_json(self):
+        """What the JSON download of the report on this page holds."""
+        path = self.page.get_by_role("link", name="JSON").first.get_attribute("href")
+        return self.page.request.get(self.server.url + path).json()
+
     def register_cluster(self, lab, name="lab"):
         """With a generated key, which the lab then trusts. Ends on the cluster's page."""
         self.open("/clusters/new/")

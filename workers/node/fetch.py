@@ -139,7 +139,7 @@ def _mounts() -> List[Tuple[str, str]]:
     mounts = [
         (re.sub(r"\\([0-7]{3})", lambda match: chr(int(match.group(1), 8)), row[1]), row[2]) for row in rows
     ]
-    return sorted(reversed(mounts), key=lambda mount: -len(mount[0]))
+    return sorted(mounts, key=lambda mount: len(mount[0]))[::-1]
 
 
 def _open(path: str) -> BinaryIO:

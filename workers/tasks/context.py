@@ -5,7 +5,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,11 +16,11 @@ from django.db import Error as DatabaseError
 from django.db import connection, transaction
 
 from analysis.errors import InputError
-from analysis.findings import Severity
+from analysis.findings import Finding, Severity
 from fabweb.clusters.models import Cluster, Node
 from fabweb.runs import lifecycle
 from fabweb.runs.models import Artifact, NodeState, Run, RunNode, State
-from workers.remote.errors import NodeError
+from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 from workers.tasks.fleets import fleet_for
@@ -39,10 +39,12 @@ class LeaseLostError(Exception):
 @dataclass(frozen=True)
 class Outcome:
     summary: str
-    severity: Severity | None = None  # of the worst finding
+    severity: Severity | None = None  # by default that of the worst finding
     result: Mapping[str, Any] = field(default_factory=dict)  # small and JSON; large things are artifacts
     state: State | None = None  # by default partial if some node failed, and failed if all did
     store: Callable[[], object] | None = None  # writes the kind's own rows as the run ends: exactly once
+    findings: Sequence[Finding] = ()  # less the silenced ones
+    figures: Mapping[str, float | None] = field(default_factory=dict)  # such as step_ms, for before and after
 
 
 class RunContext:
@@ -77,14 +79,26 @@ class RunContext:
             self._unsaved_rows.add(host)
 
     def node_failed(self, error: NodeError) -> None:
-        self.progress(error.host, NodeState.FAILED, str(error), error.problem)
+        state = NodeState.SKIPPED if error.problem is Problem.KEPT_OUT else NodeState.FAILED
+        self.progress(error.host, state, str(error), error.problem)
+
+    def leave_out(self, host: Host, reason: str) -> None:
+        self.progress(host, NodeState.SKIPPED, reason, Problem.KEPT_OUT)
+        del self.nodes[host]
+
+    def state_by_nodes(self) -> State:
+        failed = len(self.failed_hosts)
+        if failed:
+            return State.PARTIAL if failed < len(self._rows) else State.FAILED
+        kept_out = any(row.problem == Problem.KEPT_OUT for row in self._rows.values())
+        return State.PARTIAL if kept_out else State.SUCCEEDED
 
     def on_nodes(self, work: Callable[[Fleet], Awaitable[T]], cluster: Cluster | None = None) -> T:
         """Run async work against the run's cluster; a cancel cancels it. It must not use the ORM."""
         cluster = cluster or self.run.cluster
         if cluster is None:
             raise InputError("The run's cluster has been deleted.")
-        with fleet_for(cluster) as fleet:
+        with fleet_for(cluster, self.run) as fleet:
             return asyncio.run(self._until_lost(work, fleet))
 
     @contextlib.contextmanager

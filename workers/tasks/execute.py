@@ -4,20 +4,22 @@ import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from django.utils.module_loading import import_string
 
 from analysis.errors import InputError
+from analysis.findings import Finding, worst_severity
 from fabweb.home import home_folder
 from fabweb.runs import lifecycle
-from fabweb.runs.models import Run, State
+from fabweb.runs.models import Run, RunFinding, State
 from fabweb.runs.periodic import do_chores
 from fabweb.runs.registry import KINDS
 from workers.celery import EXECUTE_RUN, SWEEP, app
 from workers.remote.errors import NodeError
+from workers.tasks.batch import holding_nodes
 from workers.tasks.context import LeaseLostError, Outcome, RunContext, storable
 
 logger = logging.getLogger(__name__)
@@ -31,11 +33,13 @@ def execute_run(run_id: int) -> None:
     with contextlib.suppress(LeaseLostError), _scratch_folder(run) as scratch:
         context = RunContext(run, scratch)
         try:
-            with context.holding_lease():
+            with context.holding_lease(), holding_nodes(context):
                 outcome = import_string(KINDS[run.kind].work)(context)
             _conclude(context, outcome)
         except LeaseLostError:
             raise
+        except lifecycle.Postponed as wait:
+            lifecycle.postpone(run, wait)
         except Exception as error:
             if isinstance(error, NodeError) and error.host in context.nodes:
                 context.node_failed(error)
@@ -55,19 +59,37 @@ def sweep() -> None:
 
 
 def _conclude(context: RunContext, outcome: Outcome) -> None:
-    failed = len(context.failed_hosts)
-    state = State.SUCCEEDED if not failed else State.PARTIAL if failed < len(context.hosts) else State.FAILED
     context.save_progress()
     with context.writing():
         if outcome.store:
             outcome.store()
+        _store_findings(context, outcome.findings)
         lifecycle.finish(
             context.run,
-            outcome.state or state,
+            outcome.state or context.state_by_nodes(),
             storable(outcome.summary),
-            severity=outcome.severity or "",
+            severity=outcome.severity or worst_severity(outcome.findings) or "",
             result=_storable_json(outcome.result),
+            figures=_storable_json(outcome.figures),
         )
+
+
+def _store_findings(context: RunContext, findings: Sequence[Finding]) -> None:
+    nodes = {name: node for node in context.nodes.values() for name in (node.name, node.label)}
+    RunFinding.objects.bulk_create(
+        RunFinding(
+            run=context.run,
+            node=nodes.get(finding.host or ""),
+            host=storable(finding.host or ""),
+            code=finding.code,
+            severity=finding.severity,
+            subject=storable(finding.subject),
+            summary=storable(finding.summary),
+            evidence=[storable(line) for line in finding.evidence],
+            next_step=storable(finding.next_step),
+        )
+        for finding in findings
+    )
 
 
 def _explain(run: Run, error: Exception) -> str:

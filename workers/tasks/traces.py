@@ -8,12 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from analysis.errors import InputError
-from analysis.findings import Finding, Severity, worst_severity
+from analysis.findings import Finding, Severity
 from analysis.traces import analyze
 from analysis.traces.report import Report
+from fabweb.reports.store import save_report
 from fabweb.runs.models import Artifact, NodeState, State
 from workers.collection import Collection, Collector
-from workers.remote.errors import NodeError
+from workers.remote.errors import NodeError, Problem
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
 from workers.tasks.context import Outcome, RunContext
 
 TRACE = "trace"  # the role of a collected file
@@ -56,25 +59,29 @@ def analyze_artifacts(
 
 
 def conclude(context: RunContext, report: Report) -> Outcome:
-    from fabweb.reports.store import save_report
-
     save_report(context, report)
-    state = State.PARTIAL if context.failed_hosts else State.SUCCEEDED
-    return Outcome(report.verdict.summary, worst_severity(report.findings), state=state)
+    state = State.SUCCEEDED if context.state_by_nodes() is State.SUCCEEDED else State.PARTIAL
+    figures = {"step_ms": report.step_ms}
+    return Outcome(report.verdict.summary, state=state, findings=report.findings, figures=figures)
 
 
 def _fetch(context: RunContext) -> Collection:
+    pattern, folder = context.run.params["pattern"], context.scratch / "fetched"
+
+    def show(host: Host, text: str) -> None:
+        context.progress(host, NodeState.RUNNING, text)
+
+    async def fetch(fleet: Fleet) -> Collection:
+        if fleet.login:
+            shared = await Collector(fleet, folder).collect([fleet.login], pattern, on_nodes=False)
+            if shared.files:
+                outcomes = dict.fromkeys(context.hosts, "Read on the login host.")
+                return dataclasses.replace(shared, outcomes=outcomes, failures={})
+        return await Collector(fleet, folder, show, context.node_failed).collect(context.hosts, pattern)
+
     context.stage("Fetching traces")
-    folder = context.scratch / "fetched"
     folder.mkdir()
-    collection = context.on_nodes(
-        lambda fleet: Collector(
-            fleet,
-            folder,
-            on_progress=lambda host, text: context.progress(host, NodeState.RUNNING, text),
-            on_failure=context.node_failed,
-        ).collect(context.hosts, context.run.params["pattern"])
-    )
+    collection = context.on_nodes(fetch)
     for host, outcome in collection.outcomes.items():
         context.progress(host, NodeState.DONE, outcome)
     return collection
@@ -95,14 +102,15 @@ def _rank_hosts(context: RunContext) -> dict[int, str]:
 
 
 def _node_lost(error: NodeError, name: str) -> Finding:
+    kept_out = error.problem is Problem.KEPT_OUT
     return Finding(
-        code="node-unreachable",
-        severity=Severity.WARNING,
+        code="not-collected" if kept_out else "node-unreachable",
+        severity=Severity.INFO if kept_out else Severity.WARNING,
         subject=name,
         host=name,
         summary=f"Traces could not be collected from {name}.",
         evidence=(str(error),),
-        next_step="Bring the node back, then collect again.",
+        next_step="Write traces to a shared file system." if kept_out else "Mend that, then collect again.",
     )
 
 

@@ -48,10 +48,8 @@ def chart(figure: Any, description: str) -> SafeString:
 
 @register.simple_tag
 def copyable(text: str) -> SafeString:
-    return format_html(
-        '<div class="copyable"><pre>{}</pre><button type="button" class="button small" data-copy>Copy</button></div>',
-        text,
-    )
+    button = SafeString('<button type="button" class="button small" data-copy>Copy</button>')
+    return format_html('<div class="copyable"><pre tabindex="0">{}</pre>{}</div>', text, button)
 
 
 @register.filter

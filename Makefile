@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help run demo test quick lint format bench
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+
+run: .venv/installed ## Set up and serve; ARGS="--port 8080" goes to `fabweb up`
+	@exec $(BIN)/fabweb up $(ARGS)
+
+demo: .venv/installed ## Find the straggler in a real job on this machine
+	@$(BIN)/fabweb demo $(ARGS)
+
+test: .venv/installed-dev ## Set up and run all tests; ARGS goes to pytest
+	$(BIN)/pytest $(ARGS)
+
+quick: .venv/installed-dev ## The tests that start no training job, browser or server
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+lint: .venv/installed-dev ## Style, types, the import rule, and Python 3.6 for node programs
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/vermin --quiet --no-tips --eval-annotations --violations --target=3.6- workers/node
+	$(BIN)/mypy
+
+format: .venv/installed-dev ## Rewrite the code in the project's style
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/installed-dev ## Run one of benchmarks/, such as NAME=speed
+	@test -n "$(NAME)" || { echo "Choose one with NAME=:"; grep -l __main__ benchmarks/*.py | sed 's,.*/,  ,; s,\.py,,'; exit 2; }
+	$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
+
+.venv/installed: pyproject.toml requirements.txt
+	@$(PYTHON) scripts/install.py
+	@touch $@
+
+.venv/installed-dev: pyproject.toml
+	@$(PYTHON) scripts/install.py --dev
+	@touch $@ .venv/installed
