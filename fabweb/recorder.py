@@ -72,6 +72,7 @@ OPERATORS = {
     "recv_": ("recv", 0),
     "recv_any_source_": ("recv", 0),
 }
+POINT_TO_POINT = ("send", "recv")
 DATALOADER, COMPUTE, OTHER = "dataloader", "compute", "other"
 
 _active: _Recorder | None = None
@@ -146,6 +147,7 @@ def _forget_in_child() -> None:
 
 
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+_never_compiled = getattr(getattr(torch, "compiler", None), "disable", lambda function: function)
 
 
 def _start(folder: Any, model: Any, max_mb: float, first_step: int, times_loader: bool) -> None:
@@ -210,6 +212,10 @@ class _HostClock:
     def mark(self) -> Any:
         return time.perf_counter_ns()
 
+    def mark_end(self, collective: _Collective, future: Any) -> bool:
+        future.add_done_callback(lambda _: setattr(collective, "end", time.perf_counter_ns()))
+        return True
+
     def begin_step(self) -> None:
         self.thread = threading.get_ident()
 
@@ -233,11 +239,26 @@ class _GpuClock(_HostClock):
 
     def __init__(self, device: int) -> None:
         self.device = device
+        self.followers: dict[str, Any] = {}  # for each group, a stream that trails its collectives
 
     def mark(self) -> Any:
         event = torch.cuda.Event(enable_timing=True)
         event.record(torch.cuda.current_stream(self.device))
         return event
+
+    def mark_end(self, collective: _Collective, future: Any) -> bool:
+        """NCCL's futures are done at once, and waiting for one holds up only the current stream.
+
+        A callback would instead borrow streams from the pool in turn, and so hold up the job's own.
+        """
+        if not future.done():
+            return False
+        if collective.group not in self.followers:
+            self.followers[collective.group] = torch.cuda.Stream(self.device)
+        with torch.cuda.stream(self.followers[collective.group]):
+            future.wait()
+            collective.end = self.mark()
+        return True
 
     def begin_step(self) -> None:
         super().begin_step()
@@ -257,10 +278,11 @@ class _GpuClock(_HostClock):
 
 
 class _Collective:
-    __slots__ = ("channel", "end", "sequence", "size_bytes", "start")
+    __slots__ = ("channel", "end", "group", "sequence", "size_bytes", "start")
 
-    def __init__(self, channel: int, sequence: int, size_bytes: int, start: Any) -> None:
-        self.channel, self.sequence, self.size_bytes, self.start = channel, sequence, size_bytes, start
+    def __init__(self, channel: int, group: str, sequence: int, size_bytes: int, start: Any) -> None:
+        self.channel, self.group, self.sequence, self.size_bytes = channel, group, sequence, size_bytes
+        self.start = start
         self.end: Any = None
 
 
@@ -478,7 +500,7 @@ class _Recorder:
         channel, sequence = self.channels.get(key) or self.open_channel(key, group)
         start = self.clock.mark() if self.is_timing() else None
         size_bytes = 0 if kind == "barrier" else size_bytes
-        collective = self.latest[channel] = _Collective(channel, next(sequence), size_bytes, start)
+        collective = self.latest[channel] = _Collective(channel, key[0], next(sequence), size_bytes, start)
         if start is not None:
             self.step.collectives.append(collective)
             task = torch._C._current_graph_task_id()
@@ -492,7 +514,7 @@ class _Recorder:
         """Collectives are counted per group; sends and receives per peer and direction."""
         name, kind, dtype, peer = key
         ranks = _ranks_of(group)
-        counted = (name, kind, peer) if kind in ("send", "recv") else name
+        counted = (name, kind, peer) if kind in POINT_TO_POINT else name
         channel = self.channels[key] = (
             len(self.channels),
             self.sequences.setdefault(counted, itertools.count()),
@@ -511,29 +533,21 @@ class _Recorder:
         return channel
 
     def launched(self, collective: _Collective, kind: str, result: Any) -> None:
-        if self.clock.is_capturing():
+        if collective.start is None:
             return
         now = self.clock.mark()
-        timed = collective.start is not None
-        if timed and self.clock.holds_up_step():
+        if self.clock.holds_up_step():
             self.step.waits.append((collective.start, now))
         work = dist.Work.unbox(result[-1] if isinstance(result, tuple) else result)
-        if work is None and kind not in ("send", "recv"):  # NCCL ran it on this very stream
-            collective.end = now
-            return
-        future = None
-        if work is not None and (self.clock.name == "device" or kind not in ("send", "recv")):
-            with contextlib.suppress(RuntimeError):  # not every backend has one for every type
+        if kind not in POINT_TO_POINT:
+            if work is None:  # NCCL ran it on this very stream
+                collective.end = now
+                return
+            with contextlib.suppress(RuntimeError):  # not every backend has a future for every type
                 future = work.get_future()
-        if future is None:
-            if timed:
-                self.endless[id(collective if work is None else work)] = work, collective, kind
-            return
-        # With NCCL this is called at once, on a stream that follows the collective.
-        future.add_done_callback(lambda _: _safely(_Recorder.completed, collective))
-
-    def completed(self, collective: _Collective) -> None:
-        collective.end = self.clock.mark()
+                if future is not None and self.clock.mark_end(collective, future):
+                    return
+        self.endless[id(collective if work is None else work)] = work, collective, kind
 
     def computed(self) -> None:
         if self.backward_depth and self.is_timing():
@@ -556,7 +570,7 @@ class _Recorder:
             self.endless.pop(id(work))[1].end = now
         elif work is None or self.clock.name == "device":  # NCCL gives a batch of sends one new Work
             for key, (_, collective, kind) in list(self.endless.items()):
-                if work is not None or kind not in ("send", "recv"):
+                if work is not None or kind not in POINT_TO_POINT:
                     collective.end = now
                     del self.endless[key]
 
@@ -774,6 +788,7 @@ def _surround(owner: Any, name: str, before: Callable[..., Any], after: Callable
     """`before` gets the call's first argument; `after` gets what `before` gave, and that argument."""
     original, as_stored = getattr(owner, name), vars(owner)[name]
 
+    @_never_compiled
     @functools.wraps(original)
     def surrounded(*arguments: Any, **options: Any) -> Any:
         first = arguments[0] if arguments else None
@@ -828,7 +843,7 @@ def _watch_collectives(on_gpu: bool) -> bool:
 def _intercept(namespace: str, name: str, make_kernel: Callable[[Any, Any], Any]) -> None:
     key = torch._C.DispatchKey.BackendSelect  # every call passes it, even in inference mode
     operator = getattr(getattr(torch.ops, namespace), name).default
-    kernel = torch.compiler.disable(make_kernel(operator, torch._C._dispatch_keyset_full_after(key)))
+    kernel = _never_compiled(make_kernel(operator, torch._C._dispatch_keyset_full_after(key)))
     library = torch.library.Library(namespace, "IMPL")
     _undo.append(library._destroy)
     library.impl(name, kernel, key.name, with_keyset=True)

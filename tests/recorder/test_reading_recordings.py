@@ -1,0 +1,88 @@
+"""The recorder's files after crashes, copies and edits. The steps in them are simulated."""
+
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from analysis.errors import InputError
+from analysis.traces.readers import line_blocks, recorder
+from benchmarks.scale import simulate
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    simulate(folder, ranks=2, steps=5)
+    return [path.read_bytes() for path in sorted(folder.glob("*/*.jsonl"))]
+
+
+def read(data):
+    return recorder.read(io.BytesIO(data), "rank.jsonl")
+
+
+def contents(data):
+    return [
+        (t.rank, t.steps.tobytes(), t.collectives.tobytes(), t.operations, t.warnings) for t in read(data)
+    ]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.strip().encode() + bytes(4096),
+        lambda text: "\n".join(
+            json.dumps(json.loads(line), sort_keys=True) for line in text.split()
+        ).encode(),
+    ],
+)
+def test_however_it_was_saved(files, save, monkeypatch):
+    clean, saved = contents(files[0]), save(files[0].decode())
+    monkeypatch.setattr(line_blocks, "BLOCK_BYTES", 101)
+    assert recorder.recognises(saved)
+    assert contents(saved) == clean
+
+
+def test_a_cut_off_line_costs_only_itself_even_in_joined_files(files):
+    first, second = read(files[0][:-30] + files[1])
+    assert [(first.rank, len(first.steps)), (second.rank, len(second.steps))] == [(0, 4), (1, 5)]
+    assert first.warnings == ("rank.jsonl has 1 line that is cut off or damaged; the rest was read.",)
+
+
+def test_steps_under_a_damaged_header_go_to_no_other_rank(files):
+    [trace] = read(files[0][: files[0].index(b'{"step":1')] + files[1].replace(b'"rank":1', b'"rank":?'))
+    assert (trace.rank, len(trace.steps)) == (0, 1)
+
+
+def test_an_overflowed_step_is_left_out_aloud(files):
+    [trace] = read(files[0].replace(b'{"step":2,', b'{"step":2,"overflow":true,'))
+    assert trace.steps["number"].tolist() == [0, 1, 3, 4]
+    assert "left out" in trace.warnings[0]
+
+
+def test_refusals_name_the_cause(files, monkeypatch):
+    with pytest.raises(InputError, match="newer recorder"):
+        read(files[0].replace(b'"fabweb":1', b'"fabweb":2'))
+    with pytest.raises(InputError, match="no finished step"):
+        read(files[0].split()[0])
+    monkeypatch.setattr(line_blocks, "MAX_LINE_BYTES", 1000)
+    with pytest.raises(InputError, match="too long"):
+        read(files[0] + b"1" * 2000)
+
+
+@given(
+    st.floats(0, 1), st.integers(0, 40), st.binary(max_size=8) | st.sampled_from([b"-", b"9" * 30, b"null"])
+)
+def test_no_damage_crashes_the_reader(files, where, removed, inserted):
+    at = int(where * len(files[0]))
+    try:
+        traces = read(files[0][:at] + inserted + files[0][at + removed :])
+    except InputError as error:
+        assert str(error).startswith("rank.jsonl")
+    else:
+        assert all(trace.collectives["step"].max(initial=0) < len(trace.steps) for trace in traces)
