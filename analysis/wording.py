@@ -33,7 +33,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
             runs[-1].append(rank)
         else:
             runs.append([rank])
-    parts = []
+    parts: list[str] = []
     for run in runs[:_LISTED_RUNS]:
         parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
     if more := sum(map(len, runs[_LISTED_RUNS:])):

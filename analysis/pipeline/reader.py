@@ -131,9 +131,9 @@ def _complete_part(
     for stage in np.unique(stage_of_slot):
         own = stage_of_slot == stage
         slots[own] = present[own].sum(axis=(1, 2)) * 2 > present[own].any(axis=0).sum()
-    whole = present[slots].all(axis=0)
+    whole = np.asarray(present[slots].all(axis=0))
     replicas = whole.sum(axis=0) * 2 > whole.sum(axis=0).max()
-    steps = whole[:, replicas].all(axis=1)
+    steps = np.asarray(whole[:, replicas].all(axis=1))
     if not (slots.any() and replicas.any() and steps.any()):
         raise InputError(
             f"{name}: no step holds every operation of a whole pipeline, so none can be replayed."

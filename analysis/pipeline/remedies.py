@@ -35,7 +35,7 @@ def host_like_peers(trace: PipelineTrace, late: Workers, costs: Costs) -> Costs:
 
 def _like_peers(trace: PipelineTrace, late: Workers, times_ms: Grid, kinds: frozenset[Kind] | None) -> Grid:
     times_ms = times_ms.copy()
-    for stage in np.flatnonzero(late.any(axis=1)):
+    for stage in np.flatnonzero(late.any(axis=1)).tolist():
         slots = trace.select(kinds, stage)
         usual_ms = np.median(times_ms[slots][:, :, ~late[stage]], axis=2, keepdims=True)
         times_ms[slots] = np.where(late[stage], usual_ms, times_ms[slots])
@@ -46,7 +46,7 @@ def even_stages(trace: PipelineTrace, costs: Costs) -> Costs:
     """Work moves between stages; none disappears."""
     stage_ms = stage_work_ms(trace, costs)
     work_ms = costs.work_ms.copy()
-    for stage in np.flatnonzero(stage_ms > 0):
+    for stage in np.flatnonzero(stage_ms > 0).tolist():
         work_ms[trace.select(MICROBATCHES, stage)] *= stage_ms.mean() / stage_ms[stage]
     return Costs(work_ms, costs.host_ms)
 
