@@ -107,9 +107,11 @@ def refusal(host: Host, inventory: Inventory, options: Options) -> Refusal | Non
         problem = f"has no all_reduce_perf in {options.nccl_tests or 'its PATH'}. Check the folder."
     elif inventory.missing:
         problem = f"cannot import torch ({inventory.missing[:200]}). Give the Python that your jobs use."
-    elif options.cpu or not (inventory.driver_gpus or inventory.gpus):
-        problem = None
-    elif inventory.gpus and inventory.versions.keys() & {"nccl", "rccl"}:
+    elif (
+        options.cpu
+        or not (inventory.driver_gpus or inventory.gpus)
+        or (inventory.gpus and inventory.versions.keys() & {"nccl", "rccl"})
+    ):
         problem = None
     else:
         problem = (

@@ -22,7 +22,8 @@ TEAM_TIMEOUT_S = {"gloo": 45.0, "nccl": 240.0, "nccl-tests": 240.0}
 class Session:
     """`nodes` are held and ready, in the order given; `refused` says why each of the others is not."""
 
-    def __init__(self) -> None:
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = list(hosts)
         self.nodes: dict[Host, Node] = {}
         self.refused: dict[Host, Refusal] = {}
         self._team_numbers = itertools.count()
@@ -101,7 +102,7 @@ def _settle_with_error(host: Host, outcome: asyncio.Future[Node | Refusal], erro
 
 
 def _gather(outcomes: dict[Host, Node | Refusal]) -> Session:
-    session = Session()
+    session = Session(outcomes)
     session.nodes = {host: node for host, node in outcomes.items() if isinstance(node, Node)}
     usual = session.backend
     for host, outcome in outcomes.items():

@@ -142,6 +142,6 @@ def _obey(order: Dict[str, Any], ranks: List[RankProcess]) -> Optional[Dict[str,
         return {
             "team": order["team"],
             "rank": 0,
-            "result": nccl_tests.run(order["command"], order["timeout_s"]),
+            "result": nccl_tests.run(order["command"], order["limit_s"]),
         }
     return None

@@ -6,6 +6,7 @@ from workers.node.bench.rank import Rank
 
 PATTERN_PERIOD = 101  # a prime, so misplaced blocks show; and exact in every dtype from int8 up
 WARM_UPS = 2
+PATIENCE = 10  # how far past its time limit a sweep goes while size still makes no difference
 
 
 class Collective:
@@ -111,6 +112,7 @@ def measure(rank: Rank, args: Dict[str, Any]) -> List[Optional[Dict[str, Any]]]:
     effort = args["effort"]
     answers: List[Optional[Dict[str, Any]]] = []
     finished = set()
+    previous_s: Dict[Any, float] = {}
     for case in args["cases"]:
         kind = (case["collective"], case["dtype"])
         if kind in finished:
@@ -121,11 +123,22 @@ def measure(rank: Rank, args: Dict[str, Any]) -> List[Optional[Dict[str, Any]]]:
         except (RuntimeError, NotImplementedError) as error:
             if not _is_unsupported(error):
                 raise
-            answer = {"unsupported": str(error)[:200]}
-        answers.append(answer)
-        if answer.pop("is_last", True):
+            answers.append({"unsupported": str(error)[:200]})
             finished.add(kind)
+            continue
+        answers.append(answer)
+        fastest_s = rank.largest(min(answer["times_us"])) / 1e6
+        if _is_large_enough(fastest_s, previous_s.get(kind, fastest_s), effort["stop_above_s"]):
+            finished.add(kind)
+        previous_s[kind] = fastest_s
     return answers
+
+
+def _is_large_enough(time_s: float, previous_s: float, stop_above_s: Optional[float]) -> bool:
+    """On a starved processor even a small message is slow, but its time does not grow with its size."""
+    if stop_above_s is None:
+        return False
+    return time_s > stop_above_s * (1 if time_s > 2 * previous_s else PATIENCE)
 
 
 def _measure_case(rank: Rank, case: Dict[str, Any], effort: Dict[str, Any]) -> Dict[str, Any]:
@@ -139,13 +152,11 @@ def _measure_case(rank: Rank, case: Dict[str, Any], effort: Dict[str, Any]) -> D
     each_s = max(rank.largest(min(warm_up_us)) / 1e6, 1e-6)
     wanted = min(int(effort["time_per_case_s"] / each_s), effort["max_iterations"])
     times_us = rank.time_us(collective.run, max(wanted, effort["min_iterations"]))
-    fastest_s = rank.largest(min(times_us)) / 1e6
     return {
         "size_bytes": collective.size_bytes,
         "warm_up_us": warm_up_us,
         "times_us": times_us,
         "wrong_values": wrong,
-        "is_last": effort["stop_above_s"] is not None and fastest_s > effort["stop_above_s"],
     }
 
 

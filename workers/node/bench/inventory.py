@@ -1,16 +1,23 @@
 """What a node has to benchmark with: devices, libraries, links and settings."""
 
+import array
 import contextlib
+import fcntl
 import glob
 import multiprocessing
 import os
 import platform
 import re
 import socket
+import struct
 from typing import Any, Dict, List
 
 from workers.node.bench import addresses
 
+SIOCETHTOOL = 0x8946
+ETHTOOL_GSET = 1
+UNKNOWN_SPEEDS = (0, 0xFFFF, 0xFFFFFFFF)
+_ETHTOOL_SETTINGS = struct.Struct("I8xH14xH14x")  # the command, and the two halves of the speed in Mb/s
 _SETTING = re.compile(r"(NCCL|RCCL|GLOO|TORCH_NCCL|UCX|FI|HSA|OMP)_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES")
 
 
@@ -69,15 +76,17 @@ def _ports() -> List[Dict[str, Any]]:
 
 
 def _interface_rates() -> Dict[str, float]:
-    """Real adapters only: a virtual interface's speed is a made-up number."""
+    """Asked of the driver, since in a container sysfs may show another network's interfaces."""
     rates = {}
-    for name in addresses.interfaces().values():
-        folder = f"/sys/class/net/{name}"
-        speed_mbit = _read(folder + "/speed")
-        if speed_mbit.isdigit() and (
-            os.path.exists(folder + "/device") or os.path.exists(folder + "/bonding")
-        ):
-            rates[name] = int(speed_mbit) / 1000
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        for name in addresses.interfaces().values():
+            settings = array.array("B", _ETHTOOL_SETTINGS.pack(ETHTOOL_GSET, 0, 0))
+            with contextlib.suppress(OSError):
+                request = struct.pack("16sP", name.encode(), settings.buffer_info()[0])
+                fcntl.ioctl(handle, SIOCETHTOOL, request.ljust(40, b"\0"))
+                _, low, high = _ETHTOOL_SETTINGS.unpack(settings.tobytes())
+                if high << 16 | low not in UNKNOWN_SPEEDS:
+                    rates[name] = (high << 16 | low) / 1000
     return rates
 
 

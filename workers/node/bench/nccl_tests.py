@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from typing import Any, Dict, List, Optional
+from typing import List, Optional
 
 OUTPUT_LIMIT_BYTES = 8 << 20
 
@@ -14,14 +14,14 @@ def find(folder: Optional[str]) -> Optional[str]:
     return os.path.dirname(os.path.abspath(binary)) if binary else None
 
 
-def run(command: List[str], timeout_s: float) -> Dict[str, Any]:
+def run(command: List[str], timeout_s: float) -> str:
     try:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except OSError as error:
-        return {"status": 127, "output": f"{command[0]}: {error.strerror}"}
+        return f"{command[0]}: {error.strerror}"
     try:
         printed = process.communicate(timeout=timeout_s)[0]
     except subprocess.TimeoutExpired:
         process.terminate()  # not killed, so that mpirun can end its ranks on the other nodes
         printed = process.communicate()[0] + b"\nStopped: it did not finish in time."
-    return {"status": process.returncode, "output": printed[-OUTPUT_LIMIT_BYTES:].decode(errors="replace")}
+    return printed[-OUTPUT_LIMIT_BYTES:].decode(errors="replace")

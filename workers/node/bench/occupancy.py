@@ -90,10 +90,14 @@ def _slurm_jobs() -> List[str]:
 
 
 def _jobs_with_steps() -> List[str]:
+    """For where squeue is not on the PATH. Steps on another network belong to another node."""
     jobs = []
+    our_network = os.stat("/proc/self/net/dev").st_ino
     for path in glob.glob("/proc/[0-9]*/cmdline"):
         with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            jobs += re.findall(r"^slurmstepd: \[(\d+)\.", file.read(100))
+            step = re.match(r"slurmstepd: \[(\d+)\.", file.read(100))
+            if step and os.stat(path.replace("cmdline", "net/dev")).st_ino == our_network:
+                jobs.append(step.group(1))
     return jobs
 
 

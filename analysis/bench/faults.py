@@ -1,0 +1,266 @@
+"""Turns where the slowness lies into faults: each a verdict, with the findings behind it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..findings import Finding, Severity
+from ..hostlist import compress_hostlist
+from .evidence import Attempts, Evidence, Rail
+from .measurements import format_bandwidth
+from .readings import below_peers
+from .report import Cause, Source, Verdict
+
+CRITICAL_RATIO = 0.5  # at half speed, every job that crosses it is visibly slower
+WHOLE_SWITCH_SHARE = 0.75  # when this many of a switch's nodes are slow, suspect the switch
+LISTED = 4
+
+Paths = dict[tuple[int, int], Attempts]
+
+_CHECK_NODE = "Check its port rates and error counters, then reseat or replace the cable."
+_CHECK_SETTINGS = "Check the MTU, flow control, routing and rate limits, and that NCCL is not on sockets."
+
+
+@dataclass(frozen=True)
+class Fault:
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+
+
+def faults(evidence: Evidence) -> list[Fault]:
+    """The most specific first."""
+    rules = (_slow_nodes, _slow_inside, _slow_group, _slow_rails, _slow_links, _all_slow)
+    return [fault for rule in rules for fault in rule(evidence)]
+
+
+def slow_rails(evidence: Evidence) -> list[Rail]:
+    return below_peers({rail: attempts.readings for rail, attempts in evidence.rails.items()})
+
+
+def name_nodes(evidence: Evidence, nodes: Sequence[int]) -> str:
+    names = [evidence.nodes[node].host for node in nodes]
+    if len(names) <= LISTED:
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    folded = compress_hostlist(names)
+    return folded if len(folded) < 80 else f"{', '.join(names[:LISTED])} and {len(names) - LISTED} more"
+
+
+def _slow_nodes(evidence: Evidence) -> Iterator[Fault]:
+    alone = list(evidence.located.slow_nodes)
+    switches = []
+    for switch, members in _whole_switches(evidence, alone).items():
+        alone = [node for node in alone if node not in members]
+        summary = f"The nodes on switch {switch} ({name_nodes(evidence, members)}) are all slow"
+        summary += f": {_against_usual(evidence, _to_good_nodes(evidence, members))}."
+        switches.append(_group_fault(evidence, members, f"switch {switch}", summary, "Check that switch."))
+    if alone:
+        findings = tuple(_slow_node_finding(evidence, node) for node in alone)
+        summary = (
+            f"{name_nodes(evidence, alone)} {'is' if len(alone) == 1 else 'are'} slow with every partner"
+        )
+        summary += f": {_against_usual(evidence, _to_good_nodes(evidence, alone))}."
+        step = _CHECK_NODE if len(alone) == 1 else "On each, c" + _CHECK_NODE[1:].replace("its ", "the ")
+        yield Fault(_verdict(evidence, Cause.SLOW_NODE, alone, summary, step), findings)
+    yield from switches
+
+
+def _slow_node_finding(evidence: Evidence, node: int) -> Finding:
+    paths = _to_good_nodes(evidence, [node])
+    lines = _lines(evidence, paths)
+    devices = sorted({device for pair, device in slow_rails(evidence) if node in pair})
+    if devices and len(devices) < evidence.nodes[node].ranks:
+        lines.insert(0, f"Slow only through device {', '.join(map(str, devices))}.")
+    own_gbit = evidence.nodes[node].link_gbit
+    usual_gbit = Counter(other.link_gbit for other in evidence.nodes).most_common(1)[0][0]
+    if own_gbit and usual_gbit and own_gbit < usual_gbit:
+        lines.insert(0, f"Its links add up to {own_gbit:g} Gb/s, and its peers' to {usual_gbit:g}.")
+    return Finding(
+        code=Cause.SLOW_NODE.value,
+        severity=_severity(evidence, paths),
+        subject="network",
+        summary=f"Slow with every partner: {_against_usual(evidence, paths)}.",
+        evidence=tuple(lines),
+        next_step=_CHECK_NODE,
+        host=evidence.nodes[node].host,
+    )
+
+
+def _slow_inside(evidence: Evidence) -> Iterator[Fault]:
+    """On CPUs this level measures only how busy the processors are."""
+    readings = {node: each.readings for node, each in evidence.inside.items() if node in evidence.usable}
+    slow = [] if evidence.backend == "gloo" else below_peers(readings)
+    if not slow:
+        return
+    rates = {node: evidence.inside[node].best_gb_s for node in readings}
+    peers = format_bandwidth(max(rate or 0 for rate in rates.values()))
+    step = "Check nvidia-smi nvlink -s, the PCIe link widths and ACS there."
+    findings = tuple(
+        Finding(
+            code=Cause.SLOW_NODE.value,
+            severity=Severity.WARNING,
+            subject="links between its GPUs",
+            summary=f"Its own GPUs reach {format_bandwidth(rates[node])} together, and other nodes' {peers}.",
+            next_step=step,
+            host=evidence.nodes[node].host,
+        )
+        for node in slow
+    )
+    summary = f"The GPUs inside {name_nodes(evidence, slow)} are slow with each other."
+    yield Fault(_verdict(evidence, Cause.SLOW_NODE, slow, summary, step), findings)
+
+
+def _slow_group(evidence: Evidence) -> Iterator[Fault]:
+    if group := evidence.located.slow_group:
+        switches = ", ".join(_whole_switches(evidence, group))
+        summary = f"{name_nodes(evidence, group)}{f' (switch {switches})' if switches else ''} are fast with"
+        summary += " each other and slow with the rest"
+        summary += f": {_against_usual(evidence, _to_good_nodes(evidence, group))}."
+        step = "Check the uplinks and routes between their switch and the others."
+        yield _group_fault(
+            evidence, group, f"switch {switches}" if switches else "switch group", summary, step
+        )
+
+
+def _slow_rails(evidence: Evidence) -> Iterator[Fault]:
+    good = set(evidence.located.good)
+    tried = Counter(device for pair, device in evidence.rails if good.issuperset(pair))
+    slow: dict[int, Paths] = defaultdict(dict)
+    for pair, device in slow_rails(evidence):
+        if good.issuperset(pair):
+            slow[device][pair] = evidence.rails[pair, device]
+    for device, paths in sorted(slow.items(), key=lambda item: -len(item[1])):
+        nodes = sorted({node for pair in paths for node in pair})
+        whole = len(paths) > max(1, tried[device] / 2)
+        others = [each.best_gb_s or 0 for (_, other), each in evidence.rails.items() if other != device]
+        reached = f"{_reached(paths)}, against {format_bandwidth(max(others, default=None))} on other rails"
+        where = (
+            f"in {len(paths)} of {tried[device]} pairs" if whole else f"among {name_nodes(evidence, nodes)}"
+        )
+        summary = f"Rail {device} is slow {where}: {reached}."
+        step = f"Check the {'switch' if whole else 'cables'} that device {device}'s NICs are connected by."
+        cause = Cause.SLOW_GROUP if whole else Cause.SLOW_LINK
+        finding = Finding(
+            code=cause.value,
+            severity=Severity.WARNING,
+            subject=f"rail {device}",
+            summary=summary,
+            evidence=tuple(_lines(evidence, paths)),
+            next_step=step,
+            host=None if whole else evidence.nodes[nodes[0]].host,
+        )
+        yield Fault(_verdict(evidence, cause, nodes, summary, step), (finding,))
+
+
+def _slow_links(evidence: Evidence) -> Iterator[Fault]:
+    paths = {link: evidence.pairs[link] for link in evidence.located.slow_links}
+    if not paths:
+        return
+    step = "Both ends are fast with other nodes, so check the switch ports and the route between them."
+    findings = tuple(
+        Finding(
+            code=Cause.SLOW_LINK.value,
+            severity=_severity(evidence, {link: attempts}),
+            subject=f"path to {evidence.nodes[link[1]].host}",
+            summary=f"Only this pair is slow: {_against_usual(evidence, {link: attempts})}.",
+            evidence=tuple(_lines(evidence, {link: attempts})),
+            next_step=step,
+            host=evidence.nodes[link[0]].host,
+        )
+        for link, attempts in paths.items()
+    )
+    nodes = sorted({node for link in paths for node in link})
+    named = name_nodes(evidence, nodes)
+    summary = f"The path between {named} is" if len(paths) == 1 else f"{len(paths)} paths among {named} are"
+    summary += f" slow: {_against_usual(evidence, paths)}."
+    yield Fault(_verdict(evidence, Cause.SLOW_LINK, nodes, summary, step), findings)
+
+
+def _all_slow(evidence: Evidence) -> Iterator[Fault]:
+    expected, located = evidence.expected, evidence.located
+    if located.islands:
+        summary = "Nodes are fast only within small groups, and slow between all of them."
+        step = "That points to configuration or the spine: check routing, uplinks and oversubscription."
+    elif expected and expected.source is not Source.PEERS and evidence.is_below_expected:
+        reached = f"{format_bandwidth(evidence.good_pairs_gb_s)}; expected {expected.explanation}"
+        accused = located.slow_nodes or located.slow_links or located.slow_group
+        summary = f"{'Even the faster pairs are' if accused else 'Every pair is'} slow: {reached}."
+        step = f"That points to configuration, not to one cable. {_CHECK_SETTINGS}"
+        if len(evidence.usable) == 2:
+            summary = f"The only pair is slow: {reached}."
+            step = f"Add a third node to tell a bad node from configuration. {_CHECK_SETTINGS}"
+    else:
+        return
+    finding = Finding(
+        code=Cause.ALL_SLOW.value,
+        severity=Severity.CRITICAL,
+        subject="fabric",
+        summary=summary,
+        next_step=step,
+    )
+    yield Fault(Verdict(cause=Cause.ALL_SLOW, summary=summary, next_step=step), (finding,))
+
+
+def _group_fault(evidence: Evidence, nodes: Sequence[int], subject: str, summary: str, step: str) -> Fault:
+    paths = _to_good_nodes(evidence, nodes)
+    finding = Finding(
+        code=Cause.SLOW_GROUP.value,
+        severity=_severity(evidence, paths),
+        subject=subject,
+        summary=summary,
+        evidence=tuple(_lines(evidence, paths)),
+        next_step=step,
+    )
+    return Fault(_verdict(evidence, Cause.SLOW_GROUP, nodes, summary, step), (finding,))
+
+
+def _verdict(evidence: Evidence, cause: Cause, nodes: Iterable[int], summary: str, step: str) -> Verdict:
+    hosts = tuple(evidence.nodes[node].host for node in sorted(nodes))
+    return Verdict(cause=cause, hosts=hosts, summary=summary, next_step=step)
+
+
+def _whole_switches(evidence: Evidence, nodes: Sequence[int]) -> dict[str, list[int]]:
+    sizes = Counter(evidence.nodes[node].switch for node in evidence.usable)
+    members = defaultdict(list)
+    for node in nodes:
+        members[evidence.nodes[node].switch].append(node)
+    return {
+        switch: slow
+        for switch, slow in members.items()
+        if switch and len(slow) >= max(2, WHOLE_SWITCH_SHARE * sizes[switch])
+    }
+
+
+def _to_good_nodes(evidence: Evidence, nodes: Sequence[int]) -> Paths:
+    ours, good = set(nodes), set(evidence.located.good)
+    return {
+        pair: attempts
+        for pair, attempts in evidence.pairs.items()
+        if not ours.isdisjoint(pair) and not good.isdisjoint(pair)
+    }
+
+
+def _best_gb_s(paths: Paths) -> float:
+    return max((attempts.best_gb_s or 0 for attempts in paths.values()), default=0)
+
+
+def _reached(paths: Paths) -> str:
+    return format_bandwidth(_best_gb_s(paths)) if _best_gb_s(paths) else "no transfer completed"
+
+
+def _against_usual(evidence: Evidence, paths: Paths) -> str:
+    standard = evidence.located.standard
+    return f"{_reached(paths)}, while good pairs reach {format_bandwidth(standard and standard.usual_gb_s)}"
+
+
+def _severity(evidence: Evidence, paths: Paths) -> Severity:
+    standard = evidence.located.standard
+    halved = standard and _best_gb_s(paths) <= CRITICAL_RATIO * standard.usual_gb_s
+    return Severity.CRITICAL if halved else Severity.WARNING
+
+
+def _lines(evidence: Evidence, paths: Paths) -> list[str]:
+    return [
+        f"{name_nodes(evidence, pair)}: "
+        + ", ".join([format_bandwidth(each.busbw_gb_s) for each in attempts.measured] + attempts.errors[:1])
+        for pair, attempts in list(paths.items())[: 2 * LISTED]
+    ]

@@ -1,0 +1,142 @@
+"""From a benchmark's evidence to its report."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..findings import Finding
+from ..tools import nccl_log
+from ..tools.codes import Code
+from . import rules
+from .evidence import Attempts, Evidence
+from .faults import Fault, faults, name_nodes, slow_rails
+from .measurements import format_bandwidth
+from .readings import SLOW_RATIO
+from .report import BenchReport, Cause, NodeResult, PairResult, Source, Verdict
+from .rounds import Pair
+from .sweeps import sweeps_of
+
+
+def judge(evidence: Evidence, duration_s: float | None = None) -> BenchReport:
+    found = faults(evidence)
+    broken = [*rules.wrong_results(evidence), *rules.failures(evidence)]
+    standard, slow = evidence.located.standard, set(slow_rails(evidence))
+    log = nccl_log.parse(evidence.nccl_log) if nccl_log.recognise(evidence.nccl_log) else None
+    baseline = evidence.context.like_baseline(evidence.backend, evidence.ranks_per_node)
+    report = BenchReport(
+        verdict=_verdict(evidence, found, broken),
+        pairs=tuple(_pairs(evidence)),
+        warnings=(*evidence.warnings, *_limits(evidence)),
+        backend=evidence.backend,
+        transport=log.transport if log else "TCP" if evidence.backend == "gloo" else None,
+        gpu_direct=log.gdr if log else None,
+        usual_busbw_gb_s=standard.usual_gb_s if standard else None,
+        slow_below_gb_s=standard.slow_below_gb_s if standard else None,
+        noise=standard.noise if standard else None,
+        expected=evidence.expected,
+        rounds=evidence.rounds,
+        duration_s=duration_s,
+        nodes=tuple(_node(node, evidence.inside.get(index)) for index, node in enumerate(evidence.nodes)),
+        rails=tuple(
+            _pair(evidence, pair, attempts, slow=(pair, device) in slow, rail=device)
+            for (pair, device), attempts in sorted(evidence.rails.items())
+        ),
+        sweeps=sweeps_of(evidence.full_size),
+        baseline_sweeps=baseline.sweeps if baseline else (),
+        scaling=tuple(evidence.scaling),
+        soak=tuple(evidence.soak),
+    )
+    findings = [*(finding for fault in found for finding in fault.findings), *broken]
+    if log:
+        findings += nccl_log.judge(log)
+    if not found:  # or else these would only repeat the verdict
+        findings += [*rules.congested(report), *rules.regression(report, evidence.context)]
+    return replace(report, findings=(*findings, *rules.fades(evidence.soak)))
+
+
+def _verdict(evidence: Evidence, found: Sequence[Fault], broken: Sequence[Finding]) -> Verdict:
+    if found:
+        alike = [fault.verdict for fault in found if fault.verdict.cause == found[0].verdict.cause]
+        hosts = [*alike[0].hosts]
+        hosts += dict.fromkeys(host for other in alike[1:] for host in other.hosts if host not in hosts)
+        return replace(alike[0], hosts=tuple(hosts), summary=" ".join(each.summary for each in alike[:3]))
+    if doubt := _doubt(evidence, broken):
+        return Verdict(cause=Cause.UNKNOWN, summary=doubt[0], next_step=doubt[1])
+    count, total, expected = len(evidence.usable), len(evidence.nodes), evidence.expected
+    summary = f"No slow node or link among {count if count == total else f'{count} of the {total}'} nodes"
+    summary += f": pairs reach {format_bandwidth(evidence.good_pairs_gb_s)}"
+    if expected and expected.source is not Source.PEERS:
+        summary += f", against {format_bandwidth(expected.busbw_gb_s)} expected"
+    return Verdict(cause=Cause.NONE, summary=summary + ".")
+
+
+def _doubt(evidence: Evidence, broken: Sequence[Finding]) -> tuple[str, str] | None:
+    """Why the fabric cannot be called sound, though nothing was found slow; and what to do."""
+    corrupted = [finding for finding in broken if finding.code == Code.WRONG_RESULTS]
+    failed = [node.problem for node in evidence.nodes if node.state == "failed"] + evidence.errors
+    if corrupted:
+        return corrupted[0].summary, corrupted[0].next_step
+    if failed:
+        return failed[0], "Mend that, or leave the node out, and run the benchmark again."
+    if len(evidence.usable) < 2:
+        if broken:
+            return f"Too few nodes could be used to test the fabric. {broken[0].summary}", ""
+        return (
+            "One node has no fabric to test; only its own devices were measured.",
+            "Give two or more nodes.",
+        )
+    if evidence.located.standard is None:
+        errors = [error for attempts in evidence.pairs.values() for error in attempts.errors]
+        step = "Check firewalls, the MTU and the choice of interface between these nodes."
+        return f"No pair of nodes completed a transfer. {errors[0] if errors else ''}".strip(), step
+    if unresolved := evidence.located.unresolved:
+        summary = f"{name_nodes(evidence, unresolved)} looked slow, but too unsteadily to be accused."
+        return summary, "Run the benchmark again when the nodes are quiet."
+    return None
+
+
+def _limits(evidence: Evidence) -> Iterator[str]:
+    """What this run could not have seen."""
+    standard, expected = evidence.located.standard, evidence.expected
+    if standard is None:
+        return
+    possible = math.comb(len(evidence.usable), 2)
+    if len(evidence.pairs) < possible:
+        yield (
+            f"{len(evidence.pairs):,} of {possible:,} pairs were measured. That finds slow nodes and groups; "
+            "a single slow path can hide until every pair is measured."
+        )
+    if standard.slow_ratio < 0.9 * SLOW_RATIO:
+        yield (
+            f"Readings varied by {standard.noise:.0%}, so only a path under "
+            f"{standard.slow_ratio:.0%} of the usual bandwidth would be called slow."
+        )
+    if expected and expected.source is Source.PEERS:
+        yield "No link rate or baseline is known, so a fault that slows all nodes alike would not show."
+
+
+def _node(node: NodeResult, inside: Attempts | None) -> NodeResult:
+    return (
+        replace(node, inside_busbw_gb_s=inside.best_gb_s, inside=tuple(inside.measured)) if inside else node
+    )
+
+
+def _pairs(evidence: Evidence) -> Iterator[PairResult]:
+    standard = evidence.located.standard
+    for pair, attempts in sorted(evidence.pairs.items()):
+        slow = standard is None or (attempts.best_gb_s or 0) < standard.slow_below_gb_s
+        yield _pair(evidence, pair, attempts, slow=slow)
+
+
+def _pair(
+    evidence: Evidence, pair: Pair, attempts: Attempts, *, slow: bool, rail: int | None = None
+) -> PairResult:
+    return PairResult(
+        hosts=(evidence.nodes[pair[0]].host, evidence.nodes[pair[1]].host),
+        busbw_gb_s=attempts.best_gb_s,
+        nodes=pair,
+        rail=rail,
+        slow=slow,
+        attempts=tuple(attempts.measured),
+        errors=tuple(attempts.errors),
+    )

@@ -1,0 +1,49 @@
+"""Groups measurements into sweeps by size, and fits latency and bandwidth to each."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .measurements import Measurement
+from .report import Sweep
+
+MIN_FIT_SIZES = 3
+MIN_TIME_RANGE = 2.0  # a sweep whose time never doubles has not left the latency-bound sizes
+
+
+def sweeps_of(measurements: Iterable[Measurement]) -> tuple[Sweep, ...]:
+    kinds = defaultdict(list)
+    for measured in measurements:
+        kinds[measured.collective, measured.dtype, measured.ranks].append(measured)
+    sweeps = []
+    for (collective, dtype, ranks), points in kinds.items():
+        latency_us, algbw_gb_s = fit(points)
+        sweeps.append(
+            Sweep(
+                collective=collective,
+                dtype=dtype,
+                ranks=ranks,
+                formula=collective.formula,
+                points=tuple(sorted(points, key=lambda point: point.size_bytes)),
+                peak_busbw_gb_s=max(point.busbw_gb_s for point in points),
+                fit_latency_us=latency_us,
+                fit_busbw_gb_s=algbw_gb_s and algbw_gb_s * collective.bus_factor(ranks),
+            )
+        )
+    return tuple(sweeps)
+
+
+def fit(points: Sequence[Measurement]) -> tuple[float | None, float | None]:
+    """Latency (us) and algbw (GB/s), by least squares on relative error so that small sizes count too."""
+    if len({point.size_bytes for point in points}) < MIN_FIT_SIZES:
+        return None, None
+    sizes = np.array([point.size_bytes for point in points], dtype=float)
+    times_us = np.array([point.time_us for point in points])
+    if times_us[sizes.argmax()] < MIN_TIME_RANGE * times_us.min():
+        return float(np.median(times_us)), None
+    us_per_byte, latency_us = np.polyfit(sizes, times_us, 1, w=1 / times_us)
+    return (
+        float(latency_us) if latency_us > 0 else None,
+        float(1e-3 / us_per_byte) if us_per_byte > 0 else None,
+    )

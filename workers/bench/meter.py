@@ -1,0 +1,117 @@
+"""Times collectives on given seats, through torch or through the nodes' nccl-tests."""
+
+import contextlib
+import posixpath
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+
+from analysis.bench.imported import measurements_of
+from analysis.bench.measurements import Collective, Measurement
+from analysis.errors import InputError
+from analysis.tools import nccl_tests
+from workers.bench.session import Session
+from workers.bench.team import CALL_TIMEOUT_S, Case, Effort, Seat, Team, TeamError
+
+SIZE_STEP = 4
+SMALLEST_BYTES = 1 << 10
+_BINARIES = {Collective.ALL_TO_ALL: "alltoall_perf", Collective.SEND_RECV: "sendrecv_perf"}
+_NCCL_DTYPES = {"float32": "float", "float16": "half", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A bandwidth reading starts at `first_bytes`, and grows until it takes long enough to be steady."""
+
+    first_bytes: int
+    largest_bytes: int
+    effort: Effort
+
+
+CPU_SIZES = Sizes(64 << 10, 16 << 20, Effort(time_per_case_s=0.04, min_iterations=4, stop_above_s=0.03))
+GPU_SIZES = Sizes(4 << 20, 1 << 30, Effort(time_per_case_s=0.5, min_iterations=5, stop_above_s=0.2))
+
+
+class Meter:
+    def __init__(self, session: Session, team: Team) -> None:
+        self.team = team
+        self._nodes = session.nodes
+        self._backend = session.backend
+        self._sizes = CPU_SIZES if self._backend == "gloo" else GPU_SIZES
+        self._printed = ""
+
+    async def bandwidth(self) -> Measurement:
+        """An all-reduce at the largest size that is worth the wait."""
+        ramp = await self._run(Collective.ALL_REDUCE, "float32", self._sizes.first_bytes, None)
+        return self._last(ramp)
+
+    async def at_size(self, size_bytes: int) -> Measurement:
+        return self._last(await self._run(Collective.ALL_REDUCE, "float32", size_bytes, size_bytes))
+
+    async def sweep(self, collective: Collective, dtype: str, largest_bytes: int | None) -> list[Measurement]:
+        """Empty if the backend lacks it. Without `largest_bytes`, a slow link cuts the sweep short."""
+        return await self._run(
+            collective, dtype, min(SMALLEST_BYTES, largest_bytes or 1 << 60), largest_bytes
+        )
+
+    async def log(self) -> str:
+        return self._printed or await self.team.log()
+
+    async def _run(
+        self, collective: Collective, dtype: str, first: int, largest: int | None
+    ) -> list[Measurement]:
+        effort = self._sizes.effort if largest is None else replace(self._sizes.effort, stop_above_s=None)
+        largest = largest or self._sizes.largest_bytes
+        if self._backend == "nccl-tests":
+            return await self._run_nccl_tests(collective, dtype, first, largest)
+        sizes = [first * SIZE_STEP**power for power in range(24) if first * SIZE_STEP**power < largest]
+        cases = [Case(collective, size_bytes, dtype) for size_bytes in [*sizes, largest]]
+        return list(filter(None, await self.team.measure(cases, effort)))
+
+    def _last(self, measured: Sequence[Measurement]) -> Measurement:
+        if not measured:
+            host = self.team.seats[0].host
+            why = " ".join(self.team.unsupported.values())
+            raise TeamError(host, f"{host.name} timed no all-reduce. {why}", certain=False)
+        return measured[-1]
+
+    async def _run_nccl_tests(
+        self, collective: Collective, dtype: str, first: int, last: int
+    ) -> list[Measurement]:
+        seats, leader = self.team.seats, self.team.seats[0].host
+        binary = _BINARIES.get(collective, f"{collective}_perf")
+        command = [posixpath.join(self._nodes[leader].inventory.nccl_tests or "", binary)]
+        command += ["-b", str(first), "-e", str(last), "-f", str(SIZE_STEP), "-c", "1"]
+        command += ["-d", _NCCL_DTYPES.get(dtype, dtype)]
+        slots = Counter(seat.host for seat in seats)
+        if len(slots) == 1:
+            command += ["-g", str(len(seats))]
+        else:
+            places = ",".join(
+                f"{self._nodes[host].inventory.hostname}:{count}" for host, count in slots.items()
+            )
+            settings = {"NCCL_DEBUG", "NCCL_DEBUG_SUBSYS", *self._nodes[leader].inventory.environment}
+            exports = [word for name in sorted(settings) for word in ("-x", name)]
+            launcher = ["mpirun", "--allow-run-as-root", "--bind-to", "none", "-np", str(len(seats))]
+            command = [*launcher, "-H", places, "-x", "LD_LIBRARY_PATH", *exports, *command, "-g", "1"]
+        answer = await self.team.ask_leader(
+            "nccl-tests", CALL_TIMEOUT_S + 30, command=command, limit_s=CALL_TIMEOUT_S
+        )
+        self._printed = str(answer)
+        with contextlib.suppress(InputError):
+            run = nccl_tests.parse(self._printed)
+            # A binary built without MPI runs once on each GPU, alone, and still prints a table.
+            if run.complete and run.ranks == len(seats):
+                return measurements_of(run, collective, len(seats))
+        message = (
+            f"{binary} did not complete with {len(seats)} ranks from {leader.name}: {self._printed[-300:]}"
+        )
+        raise TeamError(leader, message, certain=len(slots) == 1)
+
+
+@contextlib.asynccontextmanager
+async def open_meter(
+    session: Session, seats: Sequence[Seat], timeout_s: float | None
+) -> AsyncIterator[Meter]:
+    async with session.team(seats, timeout_s=timeout_s) as team:
+        yield Meter(session, team)
