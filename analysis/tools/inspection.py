@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import InputError
-from ..findings import Finding
+from ..findings import Finding, Severity
 from .pasted import MAX_BYTES, text_of
 from .peers import grouped
 from .registry import TOOLS
@@ -37,6 +37,10 @@ class Inspection:
     findings: tuple[FileFinding, ...]  # the worst first
     warnings: tuple[str, ...] = ()  # what was not checked, and why
 
+    @property
+    def faults(self) -> tuple[FileFinding, ...]:
+        return tuple(found for found in self.findings if found.severity is not Severity.INFO)
+
 
 def inspect(*paths: str | os.PathLike[str]) -> Inspection:
     """Judges what diagnostic tools printed. Raises InputError for a file that is not understood."""
@@ -53,7 +57,9 @@ def _read(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1)
     except IsADirectoryError:
-        raise InputError(f"{path} is a folder. Give the files in it, as in {os.path.join(path, '*')}.") from None
+        raise InputError(
+            f"{path} is a folder. Give the files in it, as in {os.path.join(path, '*')}."
+        ) from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
@@ -65,7 +71,9 @@ def inspect_text(text: str | bytes, *, name: str = "pasted text") -> Inspection:
         inputs, unread = _parse(text if isinstance(text, str) else text_of(text), name)
     except InputError as error:
         raise InputError(f"{shown}: {str(error).rstrip('.')}.") from None
-    gaps = (f"{_place(one.host, one.tool)}: {gap}" for one in inputs for gap in TOOLS[one.tool].gaps(one.facts))
+    gaps = (
+        f"{_place(one.host, one.tool)}: {gap}" for one in inputs for gap in TOOLS[one.tool].gaps(one.facts)
+    )
     return Inspection(
         inputs=tuple(inputs),
         findings=_worst_first(FileFinding(**vars(found), file=name) for found in _distinct(_judge(inputs))),
@@ -95,10 +103,13 @@ def _parse(text: str, name: str) -> tuple[list[ToolOutput], list[str]]:
             failures.append(f"{_place(section.host, tool.name)} could not be read: {error}")
         else:
             summary = tool.describe(facts)
-            inputs.append(ToolOutput(file=name, tool=tool.name, facts=facts, host=section.host, summary=summary))
+            inputs.append(
+                ToolOutput(file=name, tool=tool.name, facts=facts, host=section.host, summary=summary)
+            )
     if not inputs:
         raise InputError(f"{failures[0] if failures else _unrecognised(text)}. {_understood()}")
-    return inputs, [*failures, *sorter.unread]
+    telling = [one for one in inputs if not TOOLS[one.tool].is_incidental(one.facts)]
+    return telling or inputs, [*failures, *sorter.unread]
 
 
 def _unrecognised(text: str) -> str:

@@ -14,7 +14,9 @@ _NAMED_DATE = rf"({'|'.join(_MONTHS)}) {{1,2}}([0-9]{{1,2}}) {_CLOCK}"
 _ISO_DATE = rf"([12][0-9]{{3}})-(0[1-9]|1[0-2])-([0-9]{{2}})[T ]{_CLOCK}"
 _KMSG = r"[0-9]{1,3},[0-9]{1,12},([0-9]{1,16}),[-c+][^;]{0,40};"
 SYSLOG_START = rf"(?:{_NAMED_DATE}|{_ISO_DATE})\S{{0,20}} (?P<host>[\w.-]{{1,64}}) kernel: "
-_DRIVERS = r"NVRM: |nvidia-nvswitch[0-9]|[a-z][a-z0-9_]{1,15} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][: ]|md/raid"
+_DRIVERS = (
+    r"NVRM: |nvidia-nvswitch[0-9]|[a-z][a-z0-9_]{1,15} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][: ]|md/raid"
+)
 SIGNATURE = re.compile(
     rf"(?:<[0-9]>)?\[ {{0,8}}[0-9]{{1,10}}\.[0-9]{{6}}\]|\[[A-Z][a-z]{{2}} {_NAMED_DATE} [0-9]{{4}}\] |{_ISO_DATE},[0-9]{{6}}[+-]"
     rf"|{SYSLOG_START}|kern ?: ?\w{{1,7}} ?: |kern {{2}}:|kernel: |{_KMSG}|{_DRIVERS}|\[[^\]]{{1,40}}\] (?:{_DRIVERS})"

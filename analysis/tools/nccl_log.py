@@ -216,6 +216,7 @@ TOOL = Tool(
     judge=judge,
     describe=describe,
     gaps=gaps,
+    is_incidental=lambda log: log.transport is None and not any(judge(log)),
     is_log=True,
     spans_ranks=True,
 )

@@ -29,20 +29,20 @@ _WRAPPING = re.compile(
 )
 
 
-def text_of(data: bytes) -> str:
-    if data.startswith(_GZIP):
-        data = _gunzip(data)
-    if len(data) > MAX_BYTES:
-        raise InputError(f"it is over the limit of {MAX_BYTES // 2**20} MiB; cut it down with grep or head")
+def text_of(data: bytes, max_bytes: int = MAX_BYTES) -> str:
+    if data.startswith(_GZIP) and len(data) <= max_bytes:
+        data = _gunzip(data, max_bytes + 1)
+    if len(data) > max_bytes:
+        raise InputError(f"it is over the limit of {max_bytes // 2**20} MiB; cut it down with grep or head")
     if data.startswith(_ARCHIVES) or data[257:262] == b"ustar":
         raise InputError("it is an archive; unpack it and give the files inside")
     return decode_text(data)
 
 
-def _gunzip(data: bytes) -> bytes:
+def _gunzip(data: bytes, max_bytes: int) -> bytes:
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            return file.read(MAX_BYTES + 1)
+            return file.read(max_bytes)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"its gzip data is damaged or cut short ({error})") from None
 

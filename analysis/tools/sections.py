@@ -13,7 +13,9 @@ from .values import MAX_LINE_CHARS, quoted
 
 # Logs come last: their lines can begin with anything.
 _IN_ORDER = sorted(TOOLS.values(), key=lambda tool: tool.is_log)
-_ANY_SIGNATURE = re.compile("|".join(f"(?P<t{n}>{tool.signature.pattern})" for n, tool in enumerate(_IN_ORDER)))
+_ANY_SIGNATURE = re.compile(
+    "|".join(f"(?P<t{n}>{tool.signature.pattern})" for n, tool in enumerate(_IN_ORDER))
+)
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,15 @@ class Sorter:
     def _end_command(self, source: str | None, stream: _Stream) -> None:
         if stream.waiting and not stream.understood and not (source or "").isdigit():
             if source:
-                self.unread.append(f"{source} was not checked: it printed {quoted(stream.waiting[0])[:100]!r}")
+                self.unread.append(
+                    f"{source} was not checked: it printed {quoted(stream.waiting[0])[:100]!r}"
+                )
             elif stream.command.strip("$ \n") and not any(self._streams):
                 self.unread.append(f"the output of {quoted(stream.command[2:])[:100]!r} was not understood")
 
     def sections(self) -> Iterator[Section]:
         ranks = {source for _, source in self._parts if source and source.isdigit()}
-        for (name, source), lines in self._parts.items():
+        for (name, source), lines in sorted(self._parts.items(), key=lambda part: TOOLS[part[0][0]].is_log):
             # A command line names an interface where the output does not. One alone needs no name.
             several = sum(line.is_command for line in lines) > 1
             text = "".join(line.text for line in lines if several or not line.is_command)

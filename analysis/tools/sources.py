@@ -11,7 +11,9 @@ from .kernel_log import SYSLOG_START
 from .pasted import MAX_LINES, too_many_lines
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,63}"
-_RANK_TAG = re.compile(r"\[(?:[^\]\s,]{1,80},)?([0-9]{1,6})\](?:<std(?:out|err)>: ?)|\[(?:rank|default)([0-9]{1,6})\]: ?")
+_RANK_TAG = re.compile(
+    r"\[(?:[^\]\s,]{1,80},)?([0-9]{1,6})\](?:<std(?:out|err)>: ?)|\[(?:rank|default)([0-9]{1,6})\]: ?"
+)
 # These shapes also occur inside tools' output, so each label has to prove itself.
 _LABEL = re.compile(rf" {{0,8}}(?:({_NAME})(?::(?: |\t|$)|\t| +\| )|\[({_NAME})\]:?(?: |$))")
 _SHELL_ERROR = re.compile(r"(?:-?(?:ba|z)?sh|ssh|sudo): |Permission denied|Host key verification")
@@ -58,7 +60,12 @@ def attribute(texts: Sequence[str], is_known: Callable[[str], bool]) -> list[Lin
             lines.append(Line(f"$ {prompt['command']}\n", hosts[0], is_command=True))
         elif tag := _RANK_TAG.match(text):
             lines.append(Line(text[tag.end() :], tag[1] or tag[2]))
-        elif labels and (label := _LABEL.match(text)) and (label[1] or label[2]) in labels and not is_known(text):
+        elif (
+            labels
+            and (label := _LABEL.match(text))
+            and (label[1] or label[2]) in labels
+            and not is_known(text)
+        ):
             lines.append(Line(text[label.end() :], label[1] or label[2]))
         else:
             lines.extend(Line(text, host) for host in hosts)
@@ -94,7 +101,11 @@ def _with_headings(texts: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
     bare = [text.strip() for text in texts]
     for number, text in enumerate(texts):
         hosts: Sequence[str] = ()
-        if 0 < number < len(bare) - 1 and bare[number - 1] == bare[number + 1] and _RULE.match(bare[number - 1]):
+        if (
+            0 < number < len(bare) - 1
+            and bare[number - 1] == bare[number + 1]
+            and _RULE.match(bare[number - 1])
+        ):
             if group := _GROUP.match(bare[number]):
                 hosts = expand_hostlist(group[1])
         elif (heading := _HEADING.match(bare[number])) and not (heading[3] and _NOT_A_HOST.match(heading[3])):

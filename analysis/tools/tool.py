@@ -21,5 +21,6 @@ class Tool(Generic[Facts]):
     compare: Callable[[Mapping[str, Facts]], Iterable[Finding]] = lambda by_host: ()
     gaps: Callable[[Facts], Iterable[str]] = lambda facts: ()  # what this output leaves unchecked
     runs: Callable[[str], Iterable[str]] = lambda text: (text,)  # splits several runs in a row
+    is_incidental: Callable[[Facts], bool] = lambda facts: False  # stray lines, among another's output
     is_log: bool = False  # its lines stand alone, and may lie among those of other tools
     spans_ranks: bool = False  # all the ranks of a job write one output together

@@ -3,7 +3,6 @@
 import argparse
 from dataclasses import replace
 
-from analysis.findings import Severity
 from analysis.tools.inspection import Inspection, inspect
 from analysis.tools.registry import TOOLS
 from fabweb.cli.output import add_output_arguments, exit_status, print_findings, print_json, say
@@ -26,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_text(inspection: Inspection) -> None:
     several_files = len({one.file for one in inspection.inputs}) > 1
-    if all(found.severity is Severity.INFO for found in inspection.findings):
+    if not inspection.faults:
         say("No fault was found in what was read.")
     print_findings(
         replace(found, subject=f"{found.subject} ({found.file})") if several_files else found
@@ -34,7 +33,9 @@ def _print_text(inspection: Inspection) -> None:
     )
     say("\nRead:")
     for one in inspection.inputs:
-        say(f"  {': '.join(filter(None, [one.file if several_files else None, one.host, one.tool, one.summary]))}")
+        say(
+            f"  {': '.join(filter(None, [one.file if several_files else None, one.host, one.tool, one.summary]))}"
+        )
     if inspection.warnings:
         say("\nLimits of this input:")
     for warning in inspection.warnings:

@@ -1,0 +1,1 @@
+"""The paste box: `fabweb inspect` in the browser. It stores nothing."""

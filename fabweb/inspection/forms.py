@@ -1,0 +1,43 @@
+from typing import Any
+
+from django import forms
+
+from analysis.errors import InputError
+from analysis.tools.inspection import Inspection, combine, inspect_text
+from analysis.tools.pasted import text_of
+
+MAX_FILE_BYTES = 8 * 2**20  # unpacked; it is judged inside the request, in a few seconds at most
+
+
+class PasteForm(forms.Form):
+    text = forms.Field(  # a CharField would refuse the NULs that a terminal's scrollback can hold
+        label="Tool output",
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 14, "spellcheck": "false", "wrap": "off"}),
+        help_text="Up to 2 MB. Prompts, colours, pdsh or srun prefixes and several tools in a row are fine.",
+    )
+    file = forms.FileField(
+        label="Or a file",
+        required=False,
+        help_text=f"Text or gzip, up to {MAX_FILE_BYTES // 2**20} MiB unpacked.",
+    )
+    inspection: Inspection
+
+    def clean(self) -> dict[str, Any]:
+        text, file = self.cleaned_data.get("text") or "", self.cleaned_data.get("file")
+        texts = {"text": ("pasted text", text)} if text.strip() else {}
+        if file:
+            try:
+                texts["file"] = (file.name, text_of(file.read(MAX_FILE_BYTES + 1), MAX_FILE_BYTES))
+            except InputError as error:
+                self.add_error("file", f"{file.name}: {error}.")
+        if not texts and not self.errors:
+            self.add_error("text", "Paste a tool's output, or choose a file.")
+        inspections = []
+        for field, (name, content) in texts.items():
+            try:
+                inspections.append(inspect_text(content, name=name))
+            except InputError as error:
+                self.add_error(field, str(error))
+        self.inspection = combine(inspections)
+        return self.cleaned_data

@@ -1,0 +1,35 @@
+from typing import Any
+
+import msgspec
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_http_methods
+
+from analysis.tools.inspection import Inspection
+from analysis.tools.registry import TOOLS
+from fabweb.accounts.access import requires
+from fabweb.accounts.models import Role
+from fabweb.inspection.forms import PasteForm
+
+MAX_SHOWN = 300  # findings, outputs and notes each; the JSON has them all
+
+
+@requires(Role.VIEWER)  # it changes nothing, and reaches no node
+@require_http_methods(["GET", "HEAD", "POST"])
+def paste(request: HttpRequest) -> HttpResponse:
+    form = PasteForm(request.POST, request.FILES) if request.method == "POST" else PasteForm()
+    context: dict[str, Any] = {"form": form, "tools": TOOLS.values(), "shown": f":{MAX_SHOWN}"}
+    if form.is_valid():
+        if "download" in request.POST:
+            return _json(form.inspection)
+        context["inspection"] = form.inspection
+        context["is_cut"] = max(len(form.inspection.findings), len(form.inspection.inputs)) > MAX_SHOWN
+    return render(request, "inspection/paste.html", context)
+
+
+def _json(inspection: Inspection) -> HttpResponse:
+    return HttpResponse(
+        msgspec.json.format(msgspec.json.encode(inspection), indent=1),
+        content_type="application/json",
+        headers={"Content-Disposition": 'attachment; filename="inspection.json"'},
+    )
