@@ -126,6 +126,8 @@ class Operation:
     size_bytes: int | None = None  # the whole array, for all-gather and reduce-scatter too
     dtype: str | None = None  # as torch names it: "float32"
     group: Group | None = None  # None where the source does not say; it is then inferred
+    size_is_shard: bool = False  # `size_bytes` is one rank's part, to be multiplied by the group's size
+    lane: int = 0  # tells unknown groups apart: operations in different lanes have different groups
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +140,7 @@ class MatrixShape:
     batch: int
     dtype: str
     calls_per_step: float
+    ms_per_step: float | None = None
 
     @property
     def flop_per_step(self) -> float:

@@ -109,6 +109,18 @@ class Fabric:
     limit: str | None = None  # "latency" or "bandwidth"
     summary: str = ""
     rows: tuple[FabricRow, ...] = ()  # most exposed first
+    exposed_ms: float | None = None  # transfer per step that compute does not hide
+    transfer_ms: float | None = None  # per step that anything is in transfer, hidden or not
+    busbw_gb_s: float | None = None  # over that time
+    # The step if every transfer took this share of its time, from 0 to 1. Empty with ranks missing.
+    step_ms_by_transfer_share: tuple[tuple[float, float], ...] = ()
+
+    def step_ms_at(self, speedup: float) -> float | None:
+        """The step on a fabric this many times as fast; infinity gives the floor."""
+        if not self.step_ms_by_transfer_share:
+            return None
+        shares, steps_ms = zip(*self.step_ms_by_transfer_share, strict=True)
+        return float(np.interp(1 / speedup, shares, steps_ms))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,68 @@
+"""What ran on the GPU, and when the host asked for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...intervals import Times
+from .events import DEVICE_ROLES, Events, Mask, Role
+
+# An idle GPU starts a kernel within microseconds; a later start means that it had a backlog.
+BACKLOG_MS = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceWork:
+    number: int | None
+    chosen: Mask  # over all events
+    rows: NDArray[np.intp]  # in order of launch
+    launched: Times
+    finished_by_then: Times  # when all that was launched up to this row had ended
+    free_from: float  # when the work from before the capture had ended
+
+    def caught_up(self, moments: Times) -> Times:
+        """For each moment on the host, when the device had done all that was asked of it until then."""
+        before = np.searchsorted(self.launched, moments)
+        done = np.where(before > 0, self.finished_by_then[before - 1], -np.inf)
+        return np.maximum(np.maximum(moments, done), self.free_from)
+
+    def count_within(self, starts: Times, ends: Times) -> NDArray[np.intp]:
+        return np.searchsorted(self.launched, ends) - np.searchsorted(self.launched, starts)
+
+
+def find_device_work(events: Events) -> DeviceWork | None:
+    chosen = events.having(*DEVICE_ROLES)
+    if not events.having(Role.KERNEL, Role.COLLECTIVE_KERNEL).any():
+        return None
+    numbers, counts = np.unique(events.device[chosen], return_counts=True)
+    number = int(numbers[counts.argmax()])
+    chosen &= (events.device == number) | (events.device < 0)
+    rows = np.flatnonzero(chosen)
+    launched = _launch_times(events, rows)
+    order = np.argsort(launched, kind="stable")
+    rows, launched = rows[order], launched[order]
+
+    first = min(np.searchsorted(launched, -np.inf, "right"), len(rows) - 1)
+    delay = events.start[rows[first]] - launched[first]
+    return DeviceWork(
+        number=number if number >= 0 else None,
+        chosen=chosen,
+        rows=rows,
+        launched=launched,
+        finished_by_then=np.maximum.accumulate(events.end[rows]),
+        free_from=float(events.start[rows[0]]) if first == 0 and delay > BACKLOG_MS else -np.inf,
+    )
+
+
+def _launch_times(events: Events, rows: NDArray[np.intp]) -> Times:
+    calls = events.rows(Role.RUNTIME_CALL, Role.KERNEL_LAUNCH)
+    calls = calls[events.correlation[calls] >= 0]
+    if not len(calls):
+        return events.start[rows]
+    calls = calls[np.argsort(events.correlation[calls], kind="stable")]
+    known, wanted = events.correlation[calls], events.correlation[rows]
+    # Correlation numbers count calls, so a kernel whose launch was lost takes the time of the call before.
+    nearest = np.searchsorted(known, wanted, "right") - 1
+    launched = np.where(nearest >= 0, events.start[calls[nearest]], -np.inf)
+    return np.where((wanted < 0) | (wanted > known[-1]), events.start[rows], launched)

@@ -1,0 +1,148 @@
+"""Where steps begin and end on the host: by the profiler's marks, the optimizer, or repeating collectives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...intervals import Times
+from .collectives import Collectives
+from .device import DeviceWork
+from .events import DEVICE_ROLES, OPERATOR_ROLES, Events, Role
+
+# Steps of one job run nearly the same operators, so a step with fewer than this share of them is partial.
+WHOLE_STEP_SHARE = 0.9
+# A pattern is taken for the step only when it comes round this often.
+MIN_REPEATS = 3
+MAX_COLLECTIVES_PER_STEP = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    numbers: NDArray[np.int64]
+    starts: Times
+    ends: Times
+    thread: int  # the one that runs the training loop
+    found_by: str | None = None  # None for the profiler's own marks
+
+    def __getitem__(self, part: slice) -> "Steps":
+        return replace(self, numbers=self.numbers[part], starts=self.starts[part], ends=self.ends[part])
+
+    def count(self, moments: Times) -> NDArray[np.intp]:
+        return np.searchsorted(moments, self.ends) - np.searchsorted(moments, self.starts)
+
+
+WHOLE_CAPTURE = "nothing"
+
+
+def find_steps(events: Events, collectives: Collectives) -> Steps:
+    return (
+        _marked_steps(events)
+        or _optimizer_steps(events)
+        or _repeating_steps(events, collectives)
+        or _whole_capture(events)
+    )
+
+
+def last_is_cut_off(
+    steps: Steps, events: Events, device: DeviceWork | None, collectives: Collectives
+) -> bool:
+    if len(steps.numbers) < 2:
+        return False
+
+    def short_of(values: NDArray[np.generic], share: float = WHOLE_STEP_SHARE) -> bool:
+        return bool(values[-1] < share * values[:-1].min())
+
+    operators = steps.count(events.start[events.having(*OPERATOR_ROLES)])
+    brief = short_of(steps.ends - steps.starts)
+    if (
+        short_of(operators, 0.5)
+        or (brief and short_of(operators))
+        or short_of(steps.ends - steps.starts, 0.1)
+    ):
+        return True
+    # With a single step to compare with, extra collectives may be that step's warm-up.
+    if short_of(steps.count(collectives.launched), 1) and (brief or len(steps.numbers) > 2):
+        return True
+    if not device:
+        return False
+    launches = steps.count(events.start[events.having(Role.KERNEL_LAUNCH)])
+    return short_of(device.count_within(steps.starts, steps.ends) / np.maximum(launches, 1))
+
+
+def _marked_steps(events: Events) -> Steps | None:
+    rows = events.rows(Role.STEP_MARK)
+    if not len(rows):
+        return None
+    thread = int(np.bincount(events.thread[rows]).argmax())
+    rows = rows[events.thread[rows] == thread]
+    numbers = np.array([int(events.name_of(row).partition("#")[2]) for row in rows.tolist()])
+    starts, ends = events.start[rows], events.end[rows]
+    # The moment between two marks belongs to the step before, unless it is a pause between captures.
+    joined = (np.diff(numbers) == 1) & (starts[1:] - ends[:-1] < 0.1 * (ends - starts)[:-1])
+    ends[:-1] = np.where(joined, starts[1:], np.minimum(ends[:-1], starts[1:]))
+    if (np.diff(numbers) <= 0).any():
+        numbers = numbers[0] + np.arange(len(numbers))
+    return Steps(numbers, starts, ends, thread)
+
+
+def _optimizer_steps(events: Events) -> Steps | None:
+    rows = events.rows(Role.OPTIMIZER)
+    if not len(rows):
+        return None
+    # Optimizers that follow each other with no backward pass between them end the same step.
+    backward = events.start[events.having(Role.BACKWARD)]
+    passes_before = np.searchsorted(backward, events.start[rows])
+    last_of_step = np.append(np.diff(passes_before) > 0, True) if len(backward) else np.ones(len(rows), bool)
+    ends = np.maximum.accumulate(events.end[rows])[last_of_step]
+    return _steps_ending_at(ends, events, int(events.thread[rows[0]]), "the optimizer")
+
+
+def _repeating_steps(events: Events, collectives: Collectives) -> Steps | None:
+    thread = _busiest_thread(events)
+    own = events.start[events.having(*OPERATOR_ROLES) & (events.thread == thread)]
+    # Equal buckets repeat within a step; the operators between their calls tell them apart.
+    calls = events.start[events.having(Role.COLLECTIVE_CALL)]
+    period = _period(collectives.operation)
+    if period and len(calls) == len(collectives.launched):
+        period = int(np.lcm(period, _period(np.diff(np.searchsorted(own, calls))) or 1))
+    if not period or len(collectives.launched) <= period:
+        return None
+    # The longest pause between collectives holds the optimizer and the next forward pass.
+    on_host = collectives.start == collectives.launched
+    done = np.maximum.accumulate(
+        np.where(on_host, collectives.end, np.nextafter(collectives.launched, np.inf))
+    )
+    pauses = np.diff(collectives.launched)
+    last = int(np.argmax([np.median(pauses[at::period]) for at in range(period)]))
+    return _steps_ending_at(done[last::period], events, thread, "the repeating collectives")
+
+
+def _period(signature: NDArray[np.integer]) -> int | None:
+    """The capture may begin with set-up, so the first third is not looked at."""
+    settled = signature[len(signature) // 3 :]
+    periods = range(1, min(len(signature) // MIN_REPEATS, MAX_COLLECTIVES_PER_STEP) + 1)
+    return next((period for period in periods if (settled[period:] == settled[:-period]).all()), None)
+
+
+def _steps_ending_at(ends: Times, events: Events, thread: int, found_by: str) -> Steps:
+    first = events.start[~events.having(*DEVICE_ROLES)][:1]
+    steps = Steps(np.arange(len(ends)), np.append(min([ends[0], *first]), ends[:-1]), ends, thread, found_by)
+    operators = steps.count(events.start[events.having(*OPERATOR_ROLES)])
+    # Nothing marks where the first one began: it counts only if it holds what the others hold.
+    if len(ends) > 1 and abs(operators[0] - np.median(operators[1:])) > (1 - WHOLE_STEP_SHARE) * operators[0]:
+        return steps[1:]
+    return steps
+
+
+def _whole_capture(events: Events) -> Steps:
+    ends = events.end.max(keepdims=True)
+    return Steps(np.zeros(1, np.int64), events.start[:1], ends, _busiest_thread(events), WHOLE_CAPTURE)
+
+
+def _busiest_thread(events: Events) -> int:
+    """Autograd's own threads run more operators than the training loop, so they are passed over."""
+    operators = events.having(*OPERATOR_ROLES)
+    if len(loaders := events.rows(Role.LOADER, Role.MODEL_SPAN)):
+        return int(np.bincount(events.thread[loaders]).argmax())
+    return int(np.bincount(events.thread[operators], minlength=1).argmax())
