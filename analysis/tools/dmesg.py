@@ -136,6 +136,10 @@ def unstable_links(events: Sequence[KernelEvent]) -> Iterator[Finding]:
         if losses and own[-1].kind == "link-down":
             summary = "The link went down, and the log does not show it coming back."
             yield _finding(Code.PORT_DOWN, Severity.WARNING, name, summary, step, own[-1:])
+        elif own[-1].kind == "link-down":
+            summary = "The link is down, and the log does not show that it was ever up."
+            step = "Nothing, unless this port should carry traffic."
+            yield _finding(Code.PORT_DOWN, Severity.INFO, name, summary, step, own[-1:])
 
 
 def failed_disks(events: Sequence[KernelEvent]) -> Iterator[Finding]:

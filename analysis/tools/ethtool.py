@@ -159,8 +159,8 @@ TOOL = Tool(
     name="ethtool",
     command="ethtool IFACE; ethtool -a IFACE; ethtool -S IFACE",
     signature=re.compile(
-        rf"{_HEADING.pattern}|NIC statistics:|firmware-version:|driver: \w+$|Link detected: |Speed: [0-9]+Mb/s"
-        r"|[rt]x_\w{1,40}(?:_phy|_pause|_discards|_errors|_buffer): +[0-9]"
+        rf"{_HEADING.pattern}|NIC statistics:|firmware-version:|driver: \w+$|Link detected: "
+        r"|Speed: [0-9]+Mb/s|[rt]x_\w{1,40}(?:_phy|_pause|_discards|_errors|_buffer): +[0-9]"
     ),
     parse=parse,
     judge=judge,

@@ -18,7 +18,9 @@ def parse(text: str) -> PortReport:
         key, value = key_value(line)
         if device := _DEVICE.match(line):
             fields = card = {"device": device[1]}
-        elif card and ((port := _PORT.match(line)) or (key == "state" and (fields is card or key in fields))):
+        elif "device" in card and (
+            (port := _PORT.match(line)) or (key == "state" and (fields is card or key in fields))
+        ):
             # grep can take the `Port 1:` line away.
             number = port[1] if port else str(int(fields.get("number", 0)) + 1)
             fields = card | {"number": number} | ({} if port else {key: value})

@@ -46,7 +46,7 @@ def inspect(*paths: str | os.PathLike[str]) -> Inspection:
     """Judges what diagnostic tools printed. Raises InputError for a file that is not understood."""
     if not paths:
         raise InputError("There is nothing to inspect. Give a file, or - for standard input.")
-    names = dict.fromkeys(map(os.fspath, paths))
+    names = dict.fromkeys(os.fspath(path) for path in paths)
     return combine([inspect_text(_read(name), name=name) for name in names])
 
 

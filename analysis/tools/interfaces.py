@@ -17,6 +17,8 @@ ERROR_SHARE = 1e-6  # a sound link, at one bit error in 10^12, spoils under one 
 DROP_SHARE = 1e-3
 MIN_DROPS = 1000
 MIN_PACKETS_FOR_DROPS = 100_000
+MANY_MISSED = 10_000  # where grep has taken the packet counts away: MISSED_SHARE of an hour's training
+RAIL_COUNTS = (2, 4, 8)
 FLAP_TOTAL = 10  # carrier changes: booting makes up to four, a switch restart two more
 FLAP_GROWTH = 2  # down and up again between two readings
 
@@ -135,7 +137,7 @@ def dropped_packets(counts: Interface, is_growth: bool) -> Iterator[Finding]:
     dropped, missed = (counts.rx_dropped or 0) + (counts.tx_dropped or 0), counts.rx_missed or 0
     packets = (counts.rx_packets or 0) + (counts.tx_packets or 0)
     many_dropped = packets >= MIN_PACKETS_FOR_DROPS and dropped >= max(MIN_DROPS, DROP_SHARE * packets)
-    if many_dropped or missed >= max(MIN_DROPS, MISSED_SHARE * packets):
+    if many_dropped or missed >= (max(MIN_DROPS, MISSED_SHARE * packets) if packets else MANY_MISSED):
         lost = max(dropped, missed)  # some drivers count a missed packet as dropped too
         share = f" ({100 * lost / (packets + lost):.2g}%)" if packets else ""
         summary = f"{counted(lost, 'packet')}{share} were dropped {_period(is_growth)}."
@@ -165,15 +167,17 @@ def mixed_mtu(interfaces: Sequence[Interface]) -> Iterator[Finding]:
         usual = usual_high(interface.mtu_bytes or 0 for interface in family)
         odd = [interface for interface in family if interface.mtu_bytes != usual]
         peers = len(family) - len(odd)
+        # eth0, or the first of a family that is a full set of rails without it, is for management.
+        manager = family[0] if family[0].name == "eth0" or len(family) - 1 in RAIL_COUNTS else None
+        # Several odd ones, or one beside eight that agree, are another network.
+        stray = sum(interface is not manager for interface in odd) == 1 and peers < max(RAIL_COUNTS)
         for interface in odd:
             if interface.master or interface.link_type == "infiniband":
                 severity = Severity.WARNING
             elif peers < 2 or (interface.mtu_bytes or 0) > usual:
                 continue
             else:
-                # The first of a family, or one beside a full set of rails, is usually for management.
-                manages = interface is family[0] and (interface.name == "eth0" or peers in (2, 4, 8))
-                severity = Severity.INFO if manages or len(odd) > 1 or peers == 8 else Severity.WARNING
+                severity = Severity.WARNING if stray and interface is not manager else Severity.INFO
             summary = f"Its MTU is {interface.mtu_bytes}, while {counted(peers, 'similar interface')}"
             yield _mtu_finding(interface, severity, f"{summary} {'has' if peers == 1 else 'have'} {usual:g}.")
 

@@ -17,11 +17,18 @@ SYSLOG_START = rf"(?:{_NAMED_DATE}|{_ISO_DATE})\S{{0,20}} (?P<host>[\w.-]{{1,64}
 _DRIVERS = (
     r"NVRM: |nvidia-nvswitch[0-9]|[a-z][a-z0-9_]{1,15} [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7][: ]|md/raid"
 )
-SIGNATURE = re.compile(
-    rf"(?:<[0-9]>)?\[ {{0,8}}[0-9]{{1,10}}\.[0-9]{{6}}\]|\[[A-Z][a-z]{{2}} {_NAMED_DATE} [0-9]{{4}}\] |{_ISO_DATE},[0-9]{{6}}[+-]"
-    rf"|{SYSLOG_START}|kern ?: ?\w{{1,7}} ?: |kern {{2}}:|kernel: |{_KMSG}|{_DRIVERS}|\[[^\]]{{1,40}}\] (?:{_DRIVERS})"
-    r"|[^:]{0,60}(?::[0-9]{2}){2}[^:]{0,80}(?::[^:]{0,40})?(?<!:) (?:NVRM: Xid|kernel: )"
+_LINE_STARTS = (
+    r"(?:<[0-9]>)?\[ {0,8}[0-9]{1,10}\.[0-9]{6}\]",  # dmesg
+    rf"\[[A-Z][a-z]{{2}} {_NAMED_DATE} [0-9]{{4}}\] ",  # dmesg -T
+    rf"\[[^\]]{{1,40}}\] (?:{_DRIVERS})",  # dmesg -T in another language, or -H
+    rf"{_ISO_DATE},[0-9]{{6}}[+-]",  # dmesg --time-format iso
+    r"kern {0,2}: ?\w{1,7} {0,3}: ",  # dmesg -x
+    _DRIVERS,  # dmesg -t
+    SYSLOG_START,
+    r"(?:[^:]{0,60}(?::[0-9]{2}){2}[^:]{0,80}(?::[0-9]{2} \S{1,64})? )?kernel: ",  # other syslog forms
+    _KMSG,
 )
+SIGNATURE = re.compile("|".join(_LINE_STARTS))
 # Other programs stamp their lines with a date in brackets too.
 _FROM_A_KERNEL = re.compile(
     rf"{_UPTIME}|{_KMSG}|kern|{_DRIVERS}|Linux|\b(?:pci|usb|audit|nvidia|nvme|eth|EXT4|XFS|IPv6|ACPI|docker|veth"

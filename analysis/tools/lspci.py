@@ -31,7 +31,7 @@ class PciDevices:
 
 def parse(text: str) -> PciDevices:
     blocks: list[tuple[str, str, dict[str, str]]] = []
-    for line in lines_of(text):
+    for line in lines_of(text.removesuffix("x1")):  # at the very end, that may be a cut x16
         if device := _DEVICE.match(line):
             blocks.append((device[1], device[2], {}))
         elif line.startswith(_KEPT):
@@ -60,10 +60,9 @@ def _device(address: str, description: str, lines: dict[str, str]) -> PciDevice:
 
 
 def _link(lines: dict[str, str]) -> PcieLink | None:
-    status = lines.get("LnkSta", "")
-    best, now = _LINK.search(lines.get("LnkCap", "")), _LINK.search(status)
-    if not best or not now or (status.endswith("x1") and best[2] == "x16" and "(ok)" in status):
-        return None  # newer lspci always ends with (ok) or (downgraded), so that x16 was cut
+    best, now = _LINK.search(lines.get("LnkCap", "")), _LINK.search(lines.get("LnkSta", ""))
+    if not best or not now:
+        return None
     return read_link(speed=now[1], max_speed=best[1], width=now[2], max_width=best[2])
 
 

@@ -14,7 +14,7 @@ SOCKET = "Socket"
 MAX_RANKS_PER_NODE = 16  # more ranks than this must span nodes
 
 _MARK = re.compile(r"NCCL (?:INFO|WARN) ")
-_ORIGIN = re.compile(r"(?<![\w.-])([\w.-]{1,100}):[0-9]+:[0-9]+ \[[0-9]+\] ")
+_ORIGIN = re.compile(r"(?<![\w.-])([\w.-]{1,100}):([0-9]+):[0-9]+ \[[0-9]+\] ")
 _NETWORK = re.compile(r"Using network (\S.{0,30})")
 _OFFERED = re.compile(r"NET/(Socket|IB) ?: Using \[0\]")
 _CHANNEL = re.compile(r"via NET/([^/]{1,30})/[0-9]")
@@ -29,7 +29,7 @@ _WHY_NOT_IB = re.compile(
     r"NET/IB ?: No device found|NCCL_IB_DISABLE set by environment to 1|libibverbs|NCCL_NET set"
 )
 _ERROR = re.compile(
-    r"NCCL WARN .{0,60}?(?:Got completion|Got async (?:error )?event|ibv_(?:modify_qp|reg_mr|create_\w+)\w* failed"
+    r"NCCL WARN .{0,60}?(?:Got completion|Got async (?:error )?event|ibv_\w{1,30} failed"
     r"|Cuda failure|Connection (?:refused|closed|reset|timed out)|[Cc]onnect to \S+ failed|Duplicate GPU"
     r"|No space left|No route to host)"
 )
@@ -70,17 +70,12 @@ def recognise(text: str) -> bool:
 
 def parse(text: str) -> NcclLog:
     by_host: dict[str | None, list[str]] = {}
-    for line in filter(_MARK.search, lines_of(text)):
-        # Ranks write at once, so one line can hold several messages.
-        origins = list(_ORIGIN.finditer(line))
-        for origin, end in zip(origins, [*(later.start() for later in origins[1:]), len(line)], strict=False):
-            by_host.setdefault(origin[1], []).append(line[origin.end() : end])
-        if not origins:
-            by_host.setdefault(None, []).append(line)
+    for host, message in _messages(text):
+        by_host.setdefault(host, []).append(message)
     if not by_host:
         raise InputError("there is no NCCL INFO or NCCL WARN line")
-    logs = tuple(log for log in (_host_log(*item) for item in by_host.items()))
-    # A message glued to the end of other output bears a false host name, which never joins a communicator.
+    logs = tuple(_host_log(host, messages) for host, messages in by_host.items())
+    # A message glued to other programs' output bears a false host name, which never picks a transport.
     hosts = tuple(log.host for log in logs if log.host and log.transport) or tuple(filter(None, by_host))[:1]
     transports = [log.transport for log in logs if log.transport]
     verdicts = [log.gdr for log in logs if log.gdr is not None]
@@ -95,6 +90,23 @@ def parse(text: str) -> NcclLog:
         ranks=ranks,
         by_host=logs,
     )
+
+
+def _messages(text: str) -> Iterator[tuple[str | None, str]]:
+    """Ranks write at once, so one line can hold several messages, with nothing between them."""
+    lines = list(filter(_MARK.search, lines_of(text)))
+    if lines and text.endswith(lines[-1]) and _CHANNEL.search(lines[-1]) and "/GDRDMA" not in lines[-1]:
+        lines[-1] = lines[-1] if SOCKET in lines[-1] else "NCCL INFO"  # a cut may have taken /GDRDMA away
+    split = [_ORIGIN.split(line) for line in lines]  # before, then host, pid and message for each
+    processes = {(host, pid) for parts in split for host, pid in zip(parts[1::3], parts[2::3], strict=True)}
+    for parts in split:
+        if len(parts) == 1:
+            yield None, parts[0]
+        for at in range(1, len(parts), 3):
+            word, pid = parts[at : at + 2]
+            cut = max(cut for cut in range(len(word)) if (word[cut:], pid) in processes)
+            parts[at - 1], parts[at] = parts[at - 1] + word[:cut], word[cut:]
+        yield from zip(parts[1::3], parts[3::3], strict=True)
 
 
 def _nodes(text: str, hosts: Sequence[str], ranks: int | None) -> int | None:
@@ -148,9 +160,7 @@ def socket_fallback(log: NcclLog) -> Iterator[Finding]:
     if log.spans_nodes is not False:
         summary = "NCCL sends its data between nodes over TCP sockets, not over InfiniBand or RoCE."
         if log.spans_nodes is None:
-            summary = (
-                "NCCL chose TCP sockets. That is slow if the job spans nodes, which this log does not show."
-            )
+            summary = "NCCL chose TCP sockets. That is slow if the job spans nodes; this log does not say."
         step = "Check that ibv_devinfo works inside the job's container, and NCCL_IB_DISABLE and NCCL_IB_HCA."
         affected = [host for host in log.by_host if host.transport == SOCKET]
         yield from _findings(log, affected, Code.SOCKET_FALLBACK, summary, step)

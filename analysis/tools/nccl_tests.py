@@ -132,7 +132,7 @@ def _measurement(cells: list[str]) -> tuple[float, float, float] | None:
     if len(cells) < 4 or _DECIMAL.fullmatch(cells[3]) or not all(map(_DECIMAL.fullmatch, cells[1:3])):
         return None
     time_us = decimal(cells[0])
-    return None if time_us is None else (time_us, float(cells[1]), float(cells[2]))
+    return (time_us, float(cells[1]), float(cells[2])) if time_us and time_us > 0 else None
 
 
 def _collective(rows: tuple[Row, ...], ranks: int | None) -> str | None:
@@ -184,7 +184,9 @@ def wrong_results(run: NcclTests) -> Iterator[Finding]:
 def single_rank(run: NcclTests) -> Iterator[Finding]:
     """busbw is algbw times (n-1)/n or twice that, which is zero for one rank however fast it is."""
     silent = run.peak_busbw_gb_s == 0 and any(row.algbw_gb_s >= MIN_ALGBW_GB_S for row in run.rows)
-    if silent or (run.ranks == 1 and run.rows):
+    # Broadcast and reduce have a factor of one. Any other factor shows that ranks were cut from the list.
+    alone = run.ranks == 1 and run.rows and all(row.busbw_gb_s in (0, row.algbw_gb_s) for row in run.rows)
+    if silent or alone:
         yield Finding(
             code=Code.SINGLE_RANK,
             severity=Severity.WARNING,
@@ -192,7 +194,7 @@ def single_rank(run: NcclTests) -> Iterator[Finding]:
             summary="The test was launched wrongly: it ran with one rank, so nothing crossed a link. "
             "Its bus bandwidth says nothing about the fabric.",
             evidence=(f"Ranks: {run.ranks or 1}", f"Peak busbw: {run.peak_busbw_gb_s:g} GB/s"),
-            next_step="Build it with MPI=1 and start it with mpirun or srun --mpi=pmix, or use -g 8 on one node.",
+            next_step="Build it with MPI=1 and start it with mpirun or srun --mpi=pmix; on one node, use -g.",
         )
 
 
@@ -217,6 +219,8 @@ def describe(run: NcclTests) -> str:
 def gaps(run: NcclTests) -> Iterator[str]:
     if not run.complete and not run.failures:
         yield "the run has no last line: the text is cut, or the test hung"
+    if run.peak_busbw_gb_s:
+        yield "the links' rates are not in the output, so the bandwidth is reported but not judged"
     if run.rows and run.wrong_values is None:
         yield "the results were not checked for wrong values; -c 1 does that"
 

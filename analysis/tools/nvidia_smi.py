@@ -30,7 +30,8 @@ _REASON_PREFIX = re.compile(r"clocks_(?:throttle|event)_reasons?[._]")
 _FAULT = re.compile(r"\[?(GPU is lost|GPU requires reset|Unknown Error|ERR!)")
 _MASK = re.compile(r"0x[0-9A-Fa-f]{16}")
 _SIGNATURE = re.compile(
-    rf"=+ ?NVSMI LOG|Attached GPUs +:|GPU {BUS_ID}$|(?:[HS]W [\w ]{{0,20}}Slowdown|SW Power Cap) +: (?:Not )?Active"
+    rf"=+ ?NVSMI LOG|Attached GPUs +:|GPU {BUS_ID}$"
+    r"|(?:[HS]W [\w ]{0,20}Slowdown|SW Power Cap) +: (?:Not )?Active"
     rf"|(?:<\?xml[^>]{{0,60}}> ?)?<(?:!DOCTYPE )?nvidia_smi_log|<gpu id=|\| NVIDIA-SMI [0-9]"
     rf"|{_LOST}|{_NO_DRIVER}|{_NO_DEVICES}|{forms.CSV_HEADER.pattern}"
 )

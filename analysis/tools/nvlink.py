@@ -21,6 +21,7 @@ _PARTLY_WIRED = re.compile(r"[AH]800|NVL|PCI[eE]|RTX|GH200|\bA[34]0\b")
 _GPU = re.compile(r"GPU ([0-9]{1,3}): (.{0,80}?)(?: ?\(UUID: .*)?$")
 _SPEED = re.compile(r"Link ([0-9]{1,3}): (?:([0-9]{1,6}(?:\.[0-9]{1,6})?) GB/s|<inactive>)")
 _ERRORS = re.compile(r"Link ([0-9]{1,3}): ([\w ]{1,50}(?:Errors?|failed events)): ([0-9]{1,20})", re.I)
+_ROUTINE = re.compile("FEC|Raw")  # before error correction, where a sound link has millions
 _ALL_INACTIVE = "all links are inactive"
 
 
@@ -127,7 +128,8 @@ def link_errors(gpu: GpuLinks) -> Iterator[Finding]:
     many = {
         name: count
         for name, count in gpu.errors.items()
-        if count >= (MANY_RECOVERIES if "recovery" in name.lower() else MANY_ERRORS) and "FEC" not in name
+        if count >= (MANY_RECOVERIES if "recovery" in name.lower() else MANY_ERRORS)
+        and not _ROUTINE.search(name)
     }
     if many:
         yield Finding(
@@ -150,7 +152,8 @@ def describe(links: NvLinks) -> str:
 def gaps(links: NvLinks) -> Iterator[str]:
     listed = [len(gpu.speeds_gb_s) + len(gpu.inactive) for gpu in links.gpus]
     if listed[-1] < max(listed) and not links.gpus[-1].all_inactive:
-        yield f"{links.gpus[-1].name} lists {listed[-1]} of {max(listed)} links: the text is cut, or they are down"
+        shown = f"{listed[-1]} of {max(listed)} links"
+        yield f"{links.gpus[-1].name} lists {shown}: the text is cut, or the others are down"
 
 
 TOOL = Tool(

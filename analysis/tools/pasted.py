@@ -21,10 +21,12 @@ _ESCAPE = re.compile(
 )
 _INVISIBLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x85\u200b-\u200f\u2028\u2029\u2060\ufeff]")
 _WIDE_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]")
+_ENTITY = re.compile("&(?:lt|gt|amp|quot|nbsp|#39|#x27);")  # as ticket systems export text
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Mail and chat quotes, code fences, and the time stamps of CI and `kubectl logs --timestamps`.
 _WRAPPING = re.compile(
-    r"(?m)^[ \t]{0,12}(?:(?:> ?){1,8}(?:```\w{0,12}$)?|(?:```+|~~~+)(?:[ \w-]{0,12}$)?|\{(?:code|noformat)[:\w]{0,12}\}"
+    r"(?m)^[ \t]{0,12}(?:(?:> ?){1,8}(?:```\w{0,12}$)?|(?:```+|~~~+)(?:[ \w-]{0,12}$)?"
+    r"|\{(?:code|noformat)[:\w]{0,12}\}"
     r"|[0-9-]{10}T[0-9:.]{8,20}Z (?!\S{1,64} kernel: ))|```$"
 )
 
@@ -56,9 +58,8 @@ def clean_lines(text: str) -> list[str]:
     text = _SURROGATE.sub("?", _WIDE_SPACE.sub(" ", _INVISIBLE.sub("", text)))
     if "<nvidia_smi_log" in text:
         text = text.replace("><gpu id=", ">\n<gpu id=")
-    elif "&lt;" in text or "&#39;" in text or "&nbsp;" in text:
-        text = re.sub("&(?:lt|gt|amp|quot|nbsp|#39|#x27);", lambda entity: html.unescape(entity[0]), text)
-        text = text.replace("\u00a0", " ")
+    else:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]).replace("\u00a0", " "), text)
     lines = _WRAPPING.sub("", text).splitlines(keepends=True)
     return [line if len(line) <= MAX_LINE_CHARS else _shortened(line) for line in lines]
 

@@ -19,7 +19,8 @@ _TITLE = re.compile(
 )
 _HEADER = re.compile(r"#bytes\s+#iterations")
 _COLUMN = re.compile(
-    r"(#bytes|#iterations|[A-Za-z0-9][\w%. ]{0,24}?)(?:\[([\w/%]{1,8})\]|(?<=bytes)|(?<=iterations))"
+    r"(#bytes|#iterations|[A-Za-z0-9][\w%. ]{0,24}?)"  # a name, then its unit unless it has none
+    r"(?:\[([\w/%]{1,8})\]|(?<=bytes)|(?<=iterations))"
 )
 _ROW = re.compile(r"[0-9]{1,12}\s+[0-9]{1,12}\s+[0-9]{1,12}\.[0-9]")
 _ERROR = re.compile(

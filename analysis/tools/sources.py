@@ -11,9 +11,8 @@ from .kernel_log import SYSLOG_START
 from .pasted import MAX_LINES, too_many_lines
 
 _NAME = r"[A-Za-z0-9][\w.-]{0,63}"
-_RANK_TAG = re.compile(
-    r"\[(?:[^\]\s,]{1,80},)?([0-9]{1,6})\](?:<std(?:out|err)>: ?)|\[(?:rank|default)([0-9]{1,6})\]: ?"
-)
+_MPI_TAG = r"\[(?:[^\]\s,]{1,80},)?([0-9]{1,6})\]<std(?:out|err)>:"
+_RANK_TAG = re.compile(rf" {{0,12}}(?:{_MPI_TAG}|\[(?:rank|default)([0-9]{{1,6}})\]:) ?")
 # These shapes also occur inside tools' output, so each label has to prove itself.
 _LABEL = re.compile(rf" {{0,8}}(?:({_NAME})(?::(?: |\t|$)|\t| +\| )|\[({_NAME})\]:?(?: |$))")
 _SHELL_ERROR = re.compile(r"(?:-?(?:ba|z)?sh|ssh|sudo): |Permission denied|Host key verification")
@@ -59,7 +58,8 @@ def attribute(texts: Sequence[str], is_known: Callable[[str], bool]) -> list[Lin
             hosts = hosts if prompt["command"] and len(hosts) == 1 and not prompt["host"] else (None,)
             lines.append(Line(f"$ {prompt['command']}\n", hosts[0], is_command=True))
         elif tag := _RANK_TAG.match(text):
-            lines.append(Line(text[tag.end() :], tag[1] or tag[2]))
+            # Open MPI tags every piece of a line that was written in pieces.
+            lines.append(Line(re.sub(_MPI_TAG, "", text[tag.end() :]), tag[1] or tag[2]))
         elif (
             labels
             and (label := _LABEL.match(text))
@@ -86,7 +86,7 @@ def _proven_labels(texts: Sequence[str], is_known: Callable[[str], bool]) -> set
                 proven.add(name)
             elif _SHELL_ERROR.match(rest):
                 failing.add(name)
-    if len(proven) == 1:  # one line that starts with `Error: ` proves nothing
+    if len(proven) == 1 and len(texts) > 1:  # among others, one line that starts with `Error: ` is no proof
         proven = {name for name in proven if counts[name] > 1 or _shape(name) != name}
     shapes = set(map(_shape, proven))
     return {name for name in counts if _shape(name) in shapes or (proven and name in failing)}

@@ -39,7 +39,7 @@ class Topology:
 def parse(text: str) -> Topology:
     # The header is underlined, and a paste often keeps the codes without their escape character.
     lines = list(lines_of(re.sub(r"\x1b?\[[04]m", "", text)))
-    names = dict(match.groups() for line in lines if (match := _NIC_NAME.match(line)))
+    names = {match[1]: match[2] for line in lines if (match := _NIC_NAME.match(line))}
     columns: list[str] = []
     links, cpus, numa = {}, {}, {}
     for line in lines:
@@ -70,7 +70,7 @@ def judge(topology: Topology) -> Iterator[Finding]:
         if b in topology.links.get(a, {})
     }
     lanes = {pair: integer(path[2:]) or 0 if path.startswith("NV") else 0 for pair, path in paths.items()}
-    usual = usual_high(count for count in lanes.values() if count)
+    usual = int(usual_high(count for count in lanes.values() if count))
     whole = {gpu for pair, count in lanes.items() if count >= usual for gpu in pair}
     among_whole = [count for pair, count in lanes.items() if whole.issuperset(pair)]
     complete = len(paths) == len(topology.gpus) * (len(topology.gpus) - 1) // 2
