@@ -21,19 +21,22 @@ class PastRun:
     backend: str | None
     ranks_per_node: int
     full_size: str  # the kind of its main sweep
-    sound: bool
     pair_busbw_gb_s: float | None
     full_busbw_gb_s: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """What is known before a benchmark. `switches` maps a host's name to its leaf switch."""
+    """What is known before a benchmark. `switches` maps a host's name to its leaf switch.
+
+    `labels` are what to call the hosts, in their order, where that is not by their names.
+    """
 
     stated_gb_s: float | None = None
     baseline: BenchReport | None = None
-    history: Sequence[PastRun] = ()
+    history: Sequence[PastRun] = ()  # sound runs only, so that a long fault does not become the norm
     switches: Mapping[str, str] = field(default_factory=dict)
+    labels: Sequence[str] = ()
 
     def like_baseline(self, backend: str | None, ranks_per_node: int) -> BenchReport | None:
         pinned = self.baseline
@@ -44,9 +47,7 @@ class Context:
         )
 
     def like_runs(self, backend: str | None, ranks_per_node: int) -> list[PastRun]:
-        """Sound ones only, so that a long fault does not become the norm."""
-        kind = (backend, ranks_per_node, True)
-        return [run for run in self.history if (run.backend, run.ranks_per_node, run.sound) == kind]
+        return [run for run in self.history if (run.backend, run.ranks_per_node) == (backend, ranks_per_node)]
 
 
 def link_gbit(ports: Sequence[Port], interface_gbit: float | None, ranks: int) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..render.chart import Figure, label
-from .measurements import Collective, format_bandwidth, format_size
+from .measurements import Collective, format_bandwidth, format_latency, format_size
 from .report import BenchReport, PairResult, Sweep
 from .rules import like_sweep
 
@@ -56,7 +56,9 @@ def _sweep_line(sweep: Sweep, report: BenchReport, *, bold: bool) -> dict[str, A
     return {
         "x": [point.size_bytes for point in sweep.points],
         "y": [point.busbw_gb_s for point in sweep.points],
-        "text": [f"{format_size(point.size_bytes)} in {point.time_us:,.0f} us" for point in sweep.points],
+        "text": [
+            f"{format_size(point.size_bytes)} in {format_latency(point.time_us)}" for point in sweep.points
+        ],
         "name": label(sweep.collective.label + (f", {sweep.dtype}" if len(dtypes) > 1 else "")),
         "mode": "lines+markers",
         "line": {"color": f"var({_COLOURS[order]})", "width": 3 if bold else 1.25, "dash": dash},

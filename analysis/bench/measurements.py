@@ -93,3 +93,10 @@ def format_size(size_bytes: int) -> str:
         if size_bytes >= 0.999 * (1 << shift):
             return f"{size_bytes / (1 << shift):.3g} {unit}"
     return f"{size_bytes} B"
+
+
+def format_latency(time_us: float | None) -> str:
+    if time_us is None:
+        return "unknown"
+    value, unit = (time_us, "us") if time_us < 999.5 else (time_us / 1000, "ms")
+    return f"{value:.3g} {unit}" if value < 999.5 else f"{value:,.0f} {unit}"

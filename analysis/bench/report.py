@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ..findings import Finding
+from ..findings import Finding, Severity
 from .measurements import Collective, Measurement
 
 SCHEMA = 1
+NODE_BUSY = "node-busy"
 
 
 class Cause(StrEnum):
@@ -16,6 +17,11 @@ class Cause(StrEnum):
     SLOW_GROUP = "slow-group"
     ALL_SLOW = "all-slow"
     UNKNOWN = "unknown"
+
+    @property
+    def heading(self) -> str:
+        special = {Cause.NONE: "No fault", Cause.ALL_SLOW: "Everything slow", Cause.UNKNOWN: "No verdict"}
+        return special.get(self, self.replace("-", " ").capitalize())
 
 
 class Source(StrEnum):
@@ -126,6 +132,17 @@ class BenchReport:
     @property
     def measured_nodes(self) -> list[NodeResult]:
         return [node for node in self.nodes if node.state == "measured"]
+
+    @property
+    def is_sound(self) -> bool:
+        """Fit to compare later runs with. A busy node that was left out does not spoil the rest."""
+        return bool(self.pairs or self.sweeps) and not self.faults
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [
+            each for each in self.findings if each.severity is not Severity.INFO and each.code != NODE_BUSY
+        ]
 
     @property
     def ranks_per_node(self) -> int:

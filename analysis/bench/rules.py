@@ -10,13 +10,13 @@ from .expectation import MIN_LIKE_RUNS, Context, allowed_drop
 from .faults import name_nodes
 from .measurements import Measurement, format_bandwidth, format_size
 from .readings import reading_of
-from .report import BenchReport, SoakWindow, Sweep
+from .report import NODE_BUSY, BenchReport, SoakWindow, Sweep
 
 CONGESTED_RATIO = 0.5  # at full size NCCL usually keeps 80% or more of what a pair reaches
 MIN_SOAK_WINDOWS = 6
 
 _LEFT_OUT = {
-    "busy": ("node-busy", Severity.WARNING),
+    "busy": (NODE_BUSY, Severity.WARNING),
     "unreachable": ("node-unreachable", Severity.CRITICAL),
     "unfit": (Code.BENCHMARK_FAILED.value, Severity.CRITICAL),
     "failed": (Code.BENCHMARK_FAILED.value, Severity.CRITICAL),

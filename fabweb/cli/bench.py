@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from analysis.bench.expectation import Context
-from analysis.bench.measurements import DTYPES, Collective, format_bandwidth, format_size
+from analysis.bench.measurements import DTYPES, Collective, format_bandwidth, format_latency, format_size
 from analysis.bench.report import BenchReport
 from analysis.errors import InputError
 from analysis.text import decode_text
@@ -179,7 +179,7 @@ def _print_report(report: BenchReport) -> None:
                     sweep.dtype,
                     format_size(sweep.points[-1].size_bytes),
                     format_bandwidth(sweep.peak_busbw_gb_s),
-                    f"{sweep.fit_latency_us:,.0f} us" if sweep.fit_latency_us else "unknown",
+                    format_latency(sweep.fit_latency_us),
                 ]
                 for sweep in report.sweeps
             ),

@@ -38,7 +38,11 @@ class Levels:
         self._numbers = {host: number for number, host in enumerate(self._hosts)}
         self._on_cpus = session.backend == "gloo"
         self._is_small = len(session.nodes) <= SMALL_CLUSTER
-        nodes = [_describe(session, host, context) for host in self._hosts]
+        labels = context.labels or [host.name for host in self._hosts]
+        nodes = [
+            _describe(session, host, NodeResult(host=label, switch=context.switches.get(host.name)))
+            for host, label in zip(self._hosts, labels, strict=True)
+        ]
         self.evidence = Evidence(nodes=nodes, context=context, backend=session.backend)
 
     async def inside_nodes(self) -> None:
@@ -231,8 +235,7 @@ class Levels:
             nodes[node] = replace(nodes[node], state="failed", problem=str(error))
 
 
-def _describe(session: Session, host: Host, context: Context) -> NodeResult:
-    named = NodeResult(host=host.name, switch=context.switches.get(host.name))
+def _describe(session: Session, host: Host, named: NodeResult) -> NodeResult:
     if refusal := session.refused.get(host):
         return replace(named, state=refusal.reason, problem=refusal.message)
     node = session.nodes[host]

@@ -12,6 +12,8 @@ from workers.remote.errors import NodeError, Problem
 from workers.remote.hosts import Host
 from workers.remote.program import Program
 
+Reason = Literal["busy", "unreachable", "unfit"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -27,8 +29,9 @@ class Options:
 class Refusal:
     """Why a node takes no part. `message` names the node, the cause and the next step."""
 
-    reason: Literal["busy", "unreachable", "unfit"]
+    reason: Reason
     message: str
+    problem: Problem | None = None  # where it was the connection that failed
 
 
 @dataclass(frozen=True, kw_only=True)

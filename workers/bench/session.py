@@ -7,7 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 
-from workers.bench.node import Inventory, Node, Options, Refusal, checked, refusal
+from workers.bench.node import Inventory, Node, Options, Reason, Refusal, checked, refusal
 from workers.bench.team import Seat, Team
 from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
@@ -17,6 +17,12 @@ AGENT = "workers.node.bench.agent"
 IMPORT_TIMEOUT_S = 300.0  # importing torch from a cold shared file system takes minutes
 # How long a rendezvous or one collective may take. NCCL needs over a minute to connect thousands of ranks.
 TEAM_TIMEOUT_S = {"gloo": 45.0, "nccl": 240.0, "nccl-tests": 240.0}
+
+_REASONS: dict[Problem, Reason] = {
+    Problem.KEPT_OUT: "busy",
+    Problem.NO_PYTHON: "unfit",
+    Problem.PROGRAM_FAILED: "unfit",
+}
 
 
 class Session:
@@ -95,8 +101,7 @@ def _settle_with_error(host: Host, outcome: asyncio.Future[Node | Refusal], erro
     if isinstance(error, TimeoutError):
         error = NodeError(host, Problem.DEADLINE, f"torch was not imported after {IMPORT_TIMEOUT_S:.0f} s")
     if isinstance(error, NodeError):
-        answered = error.problem in (Problem.NO_PYTHON, Problem.PROGRAM_FAILED)
-        outcome.set_result(Refusal("unfit" if answered else "unreachable", str(error)))
+        outcome.set_result(Refusal(_REASONS.get(error.problem, "unreachable"), str(error), error.problem))
     else:
         outcome.set_exception(error)
 

@@ -58,7 +58,7 @@ class TeamError(Exception):
     """`host` failed first. Unless `certain`, it only complained first, and a peer or link may be at fault."""
 
     def __init__(self, host: Host, message: str, *, certain: bool = True) -> None:
-        super().__init__(" ".join(message.split())[:600])
+        super().__init__(" ".join(message.replace("\0", "").encode(errors="replace").decode().split())[:600])
         self.host = host
         self.certain = certain
 

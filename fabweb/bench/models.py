@@ -1,0 +1,64 @@
+from django.db import models, transaction
+
+from analysis.bench.report import Cause
+from fabweb.clusters.models import Cluster
+from fabweb.runs.models import Artifact, Run
+
+_TONES = {Cause.NONE: "ok", Cause.UNKNOWN: "unknown"}
+
+
+class Benchmark(models.Model):
+    """A run's headline figures, for lists and history. The whole report is its artifact."""
+
+    run = models.OneToOneField(Run, models.CASCADE, related_name="benchmark")
+    cluster = models.ForeignKey(Cluster, models.SET_NULL, null=True, related_name="benchmarks")
+    artifact = models.ForeignKey(Artifact, models.SET_NULL, null=True, related_name="+")
+    measured_at = models.DateTimeField(auto_now_add=True)
+    is_baseline = models.BooleanField(default=False)
+
+    cause = models.CharField(max_length=16)
+    summary = models.TextField()
+    is_sound = models.BooleanField()
+    backend = models.CharField(max_length=16, blank=True)
+    node_count = models.PositiveIntegerField()
+    ranks_per_node = models.PositiveIntegerField()
+    full_size = models.CharField(max_length=100, blank=True)  # the kind of its main sweep
+    pair_busbw_gb_s = models.FloatField(null=True)
+    slowest_busbw_gb_s = models.FloatField(null=True)
+    full_busbw_gb_s = models.FloatField(null=True)
+    levels_state = models.CharField(max_length=16)  # its point on the acceptance checklist
+    levels_evidence = models.JSONField(default=list)
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["cluster"], condition=models.Q(is_baseline=True), name="one_baseline_per_cluster"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return str(self.run)
+
+    @property
+    def heading(self) -> str:
+        return "See findings" if self._has_only_findings else Cause(self.cause).heading
+
+    @property
+    def tone(self) -> str:
+        return "warning" if self._has_only_findings else _TONES.get(Cause(self.cause), "critical")
+
+    @property
+    def _has_only_findings(self) -> bool:
+        return self.cause == Cause.NONE and not self.is_sound
+
+    @property
+    def can_be_baseline(self) -> bool:
+        return bool(self.cluster_id and (self.pair_busbw_gb_s or self.full_busbw_gb_s))
+
+    @transaction.atomic
+    def pin(self) -> None:
+        Cluster.objects.select_for_update().filter(pk=self.cluster_id or 0).first()  # one pin at a time
+        Benchmark.objects.filter(cluster=self.cluster, is_baseline=True).update(is_baseline=False)
+        self.is_baseline = True
+        self.save()

@@ -1,0 +1,121 @@
+from collections import Counter
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils import timezone
+
+from analysis.bench import figures
+from analysis.bench.report import BenchReport
+from analysis.errors import InputError
+from analysis.health.checklist import FAILED, PASSED, TITLES
+from fabweb.bench.models import Benchmark
+from fabweb.bench.store import load_report, pinned_baseline
+from fabweb.clusters.models import Cluster
+from fabweb.runs.models import Run
+from fabweb.shell.slots import panel
+
+RUNS_PLOTTED = 400
+ROWS_SHOWN = 50  # of pairs, nodes and findings; the JSON has them all
+_POINT_TONES = {PASSED: "ok", FAILED: "critical"}
+
+
+@panel("run", "bench/acceptance.html", order=10)
+def acceptance(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    if run.kind != "accept" or "checklist" not in run.result:
+        return None
+    points = [
+        {"title": title, "tone": _POINT_TONES.get(point["state"], "unknown"), **point}
+        for title, point in zip(TITLES, run.result["checklist"], strict=True)
+    ]
+    return {"points": points, "findings": run.findings.all()[:ROWS_SHOWN]}
+
+
+@panel("run", "bench/result.html", order=20)
+def result(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    benchmark = _benchmark_of(run)
+    if benchmark is None:
+        return None
+    try:
+        report = load_report(benchmark)
+    except InputError as error:
+        return {"benchmark": benchmark, "problem": str(error)}
+    return {
+        "benchmark": benchmark,
+        "report": report,
+        "findings": [] if run.kind == "accept" else report.findings[:ROWS_SHOWN],
+        "pairs": sorted(
+            report.pairs + report.rails, key=lambda pair: (pair.rail is not None, pair.busbw_gb_s or 0)
+        )[:ROWS_SHOWN],
+        "nodes": sorted(report.measured_nodes, key=lambda node: node.inside_busbw_gb_s or 0)[:ROWS_SHOWN],
+        "settings": _settings(report),
+        "matrix": figures.pair_matrix(report),
+        "by_size": figures.busbw_by_size(report),
+        "by_ranks": figures.time_against_ranks(report),
+        "soak": figures.soak_over_time(report),
+    }
+
+
+@panel("run.actions", "bench/run_actions.html")
+def run_actions(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    benchmark = _benchmark_of(run)
+    return {"benchmark": benchmark} if benchmark else None
+
+
+@panel("cluster.actions", "bench/cluster_actions.html", order=60)
+def cluster_actions(request: HttpRequest, cluster: Cluster) -> dict[str, Any]:
+    return {}
+
+
+@panel("cluster", "bench/cluster_panel.html", order=60)
+def cluster_panel(request: HttpRequest, cluster: Cluster) -> dict[str, Any]:
+    return history_of(cluster)
+
+
+def history_of(cluster: Cluster) -> dict[str, Any]:
+    """Only runs like the latest are plotted, since others would look like a change."""
+    latest = cluster.benchmarks.exclude(pair_busbw_gb_s=None, full_busbw_gb_s=None).first()
+    baseline, figure = pinned_baseline(cluster), None
+    if latest:
+        like = cluster.benchmarks.filter(backend=latest.backend, ranks_per_node=latest.ranks_per_node)
+        columns = ("measured_at", "pair_busbw_gb_s", "slowest_busbw_gb_s", "full_busbw_gb_s", "full_size")
+        points = [
+            figures.HistoryPoint(
+                f"{timezone.localtime(when):%Y-%m-%d %H:%M:%S}",
+                usual,
+                slowest,
+                full if kind == latest.full_size else None,
+            )
+            for when, usual, slowest, full, kind in like.values_list(*columns)[:RUNS_PLOTTED]
+        ]
+        is_like = baseline and (baseline.backend, baseline.ranks_per_node) == (
+            latest.backend,
+            latest.ranks_per_node,
+        )
+        pinned_gb_s = (baseline.pair_busbw_gb_s or baseline.full_busbw_gb_s) if baseline and is_like else None
+        figure = figures.history(points[::-1], pinned_gb_s)
+    return {"latest": latest, "baseline": baseline, "history": figure}
+
+
+def _benchmark_of(run: Run) -> Benchmark | None:
+    if run.kind not in ("bench", "accept", "bench-import"):
+        return None
+    return Benchmark.objects.filter(run=run).select_related("artifact", "run").first()
+
+
+def _settings(report: BenchReport) -> list[tuple[str, str]]:
+    """Each version and setting, with a count where the nodes differ."""
+    nodes = report.measured_nodes
+    seen: dict[str, Counter[str]] = {}
+    for node in nodes:
+        devices = {"GPUs": ", ".join(sorted(set(node.gpus)))} if node.gpus else {}
+        for name, value in (devices | node.versions | node.environment).items():
+            seen.setdefault(name, Counter())[value] += 1
+    return [
+        (
+            name,
+            "; ".join(
+                v if n == len(nodes) else f"{v} (on {n} of {len(nodes)})" for v, n in values.most_common(4)
+            ),
+        )
+        for name, values in seen.items()
+    ]

@@ -1,0 +1,87 @@
+"""Benchmarks in the database: keeping one, reading it back, and what earlier ones tell the next."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from analysis.bench.acceptance import three_levels
+from analysis.bench.expectation import Context, PastRun
+from analysis.bench.report import BenchReport
+from analysis.errors import InputError
+from analysis.health.checklist import NO_BASELINE, NO_BENCHMARK, PASSED, Point
+from fabweb.bench.models import Benchmark
+from fabweb.clusters.models import Cluster
+
+if TYPE_CHECKING:
+    from workers.tasks.context import RunContext
+
+ROLE = "benchmark"
+RUNS_REMEMBERED = 30
+
+
+def keep_benchmark(context: "RunContext", report: BenchReport) -> Benchmark:
+    """Stores the report. The row is not yet saved: give its `save` to the run's Outcome."""
+    document = msgspec.json.encode(report)
+    sweep, levels = report.main_sweep, three_levels(report)
+    return Benchmark(
+        run=context.run,
+        cluster=context.run.cluster,
+        artifact=context.keep(ROLE, "benchmark.json", document),
+        cause=report.verdict.cause,
+        summary=report.verdict.summary,
+        is_sound=report.is_sound,
+        backend=report.backend or "",
+        node_count=len(report.measured_nodes),
+        ranks_per_node=report.ranks_per_node,
+        full_size=sweep.kind[:100] if sweep else "",
+        pair_busbw_gb_s=report.usual_busbw_gb_s,
+        slowest_busbw_gb_s=min((pair.busbw_gb_s or 0 for pair in report.pairs), default=None),
+        full_busbw_gb_s=sweep.peak_busbw_gb_s if sweep else None,
+        levels_state=levels.state,
+        levels_evidence=list(levels.evidence),
+    )
+
+
+def load_report(benchmark: Benchmark) -> BenchReport:
+    if benchmark.artifact is None:
+        raise InputError(f"The measurements of {benchmark} are no longer kept.")
+    try:
+        with benchmark.artifact.file.storage.open(benchmark.artifact.file.name or "", "rb") as file:
+            return msgspec.json.decode(file.read(), type=BenchReport)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"The measurements of {benchmark} could not be read from storage.") from error
+
+
+def pinned_baseline(cluster: Cluster) -> Benchmark | None:
+    return cluster.benchmarks.filter(is_baseline=True).select_related("run", "artifact").first()
+
+
+def context_for(cluster: Cluster | None) -> Context:
+    if cluster is None:
+        return Context()
+    baseline = None
+    if pinned := pinned_baseline(cluster):
+        with contextlib.suppress(InputError):  # the report then names the source that was used instead
+            baseline = load_report(pinned)
+    history = [
+        PastRun(
+            backend=row.backend,
+            ranks_per_node=row.ranks_per_node,
+            full_size=row.full_size,
+            pair_busbw_gb_s=row.pair_busbw_gb_s,
+            full_busbw_gb_s=row.full_busbw_gb_s,
+        )
+        for row in cluster.benchmarks.filter(is_sound=True)[:RUNS_REMEMBERED]
+    ]
+    return Context(baseline=baseline, history=history)
+
+
+def checklist_points(cluster: Cluster) -> tuple[Point, Point]:
+    """That all three levels reach their bandwidth, by the last run of all nodes; and that it is recorded."""
+    whole = cluster.benchmarks.filter(node_count__gte=cluster.active_nodes().count())
+    latest, pinned = whole.exclude(slowest_busbw_gb_s=None).first(), pinned_baseline(cluster)
+    return (
+        Point(latest.levels_state, tuple(latest.levels_evidence)) if latest else NO_BENCHMARK,
+        Point(PASSED, (f"{pinned} is the baseline.",)) if pinned else NO_BASELINE,
+    )

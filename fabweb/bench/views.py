@@ -1,0 +1,74 @@
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from fabweb.accounts.access import requires, signed_in
+from fabweb.accounts.models import Role
+from fabweb.bench.forms import AcceptForm, BenchmarkForm, ImportForm
+from fabweb.bench.models import Benchmark
+from fabweb.bench.panels import history_of
+from fabweb.clusters.models import Cluster
+from fabweb.runs.lifecycle import submit
+from fabweb.shell.paging import page_of
+
+
+def history(request: HttpRequest, cluster_id: int) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=cluster_id)
+    page = page_of(request, cluster.benchmarks.select_related("run").defer("run__params", "run__result"))
+    return render(request, "bench/history.html", {"cluster": cluster, "page": page, **history_of(cluster)})
+
+
+@requires(Role.OPERATOR)
+def start_benchmark(request: HttpRequest, cluster_id: int) -> HttpResponse:
+    return _start(request, cluster_id, "bench", BenchmarkForm, "bench/new.html")
+
+
+@requires(Role.OPERATOR)
+def start_acceptance(request: HttpRequest, cluster_id: int) -> HttpResponse:
+    return _start(request, cluster_id, "accept", AcceptForm, "bench/accept.html")
+
+
+def _start(
+    request: HttpRequest,
+    cluster_id: int,
+    kind: str,
+    form_type: type[BenchmarkForm | AcceptForm],
+    template: str,
+) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=cluster_id)
+    form = form_type(request.POST if request.method == "POST" else None, cluster=cluster)
+    if not form.is_valid():
+        return render(request, template, {"cluster": cluster, "form": form})
+    nodes = form.cleaned_data["nodes"]
+    return redirect(submit(kind, cluster=cluster, nodes=nodes, params=form.params(), user=signed_in(request)))
+
+
+@requires(Role.OPERATOR)
+def import_output(request: HttpRequest, cluster_id: int) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=cluster_id)
+    form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
+    if not form.is_valid():
+        return render(request, "bench/import.html", {"cluster": cluster, "form": form})
+    params, inputs = {"collective": form.cleaned_data["collective"]}, [form.cleaned_data["file"]]
+    return redirect(
+        submit("bench-import", cluster=cluster, params=params, inputs=inputs, user=signed_in(request))
+    )
+
+
+@require_POST
+def pin(request: HttpRequest, run_id: int) -> HttpResponse:
+    benchmark = get_object_or_404(Benchmark, run_id=run_id)
+    if benchmark.can_be_baseline:
+        benchmark.pin()
+        messages.success(request, f"Later benchmarks of {benchmark.cluster} are compared with this one.")
+    else:
+        messages.error(request, "This run measured no bandwidth on a cluster, so it cannot be a baseline.")
+    return redirect(benchmark.run)
+
+
+@require_POST
+def unpin(request: HttpRequest, run_id: int) -> HttpResponse:
+    benchmark = get_object_or_404(Benchmark, run_id=run_id)
+    Benchmark.objects.filter(pk=benchmark.pk).update(is_baseline=False)
+    return redirect(benchmark.run)

@@ -1,0 +1,133 @@
+"""The work of a benchmark, of an acceptance, and of importing nccl-tests output."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from analysis.bench.acceptance import verdict_on
+from analysis.bench.expectation import Context
+from analysis.bench.imported import import_nccl_tests
+from analysis.bench.measurements import Collective
+from analysis.bench.report import BenchReport
+from analysis.health.judge import Health
+from analysis.text import decode_text
+from fabweb.bench.forms import BenchmarkForm
+from fabweb.bench.models import Benchmark
+from fabweb.bench.store import context_for, keep_benchmark
+from fabweb.runs.models import Artifact, NodeState, State
+from workers.bench.benchmark import benchmark_session
+from workers.bench.node import Options
+from workers.bench.plan import Plan
+from workers.bench.session import Session, open_session
+from workers.health import check_nodes
+from workers.remote.fleet import Fleet
+from workers.tasks.context import Outcome, RunContext
+
+ACCEPTED_DTYPES = ("float32", "bfloat16")
+EVERY_PAIR_UP_TO = 128  # an acceptance is worth one round for each node, up to about half an hour of them
+
+
+def run_benchmark(context: RunContext) -> Outcome:
+    params = {**BenchmarkForm.defaults, **context.run.params}
+    collectives = tuple(map(Collective, params["collectives"]))
+    plan = Plan(
+        pairs=params["pairs"],
+        collectives=collectives,
+        dtypes=tuple(params["dtypes"]),
+        scaling=bool(collectives),
+    )
+    known = _known(context)
+
+    async def work(fleet: Fleet) -> BenchReport:
+        context.stage("Starting on each node")
+        async with open_session(fleet, context.hosts, _options(params)) as session:
+            return await _measure(context, session, plan, known)
+
+    report = context.on_nodes(work)
+    return _outcome(context, report, keep_benchmark(context, report))
+
+
+def accept_cluster(context: RunContext) -> Outcome:
+    params, known = context.run.params, _known(context)
+    plan = Plan(
+        pairs="full" if len(context.hosts) <= EVERY_PAIR_UP_TO else "quick",
+        dtypes=ACCEPTED_DTYPES,
+        soak_s=60 * params["soak_minutes"],
+    )
+    names = {host: node.label for host, node in context.nodes.items()}
+
+    async def work(fleet: Fleet) -> tuple[Health, BenchReport, Health]:
+        context.stage("Checking the nodes before the load")
+        before = await check_nodes(fleet, context.hosts, names=names)
+        async with open_session(fleet, context.hosts, _options(params)) as session:
+            report = await _measure(context, session, plan, known)
+            context.stage("Checking the nodes after the load")
+            return before, report, await check_nodes(fleet, context.hosts, names=names, past=before.nodes)
+
+    before, report, after = context.on_nodes(work)
+    verdict = verdict_on(report, before, after)
+    benchmark = keep_benchmark(context, report)
+    return replace(
+        _outcome(context, report, benchmark),
+        summary=verdict.summary,
+        result={"accepted": verdict.accepted, "checklist": [asdict(point) for point in verdict.checklist]},
+        findings=verdict.findings,
+        store=benchmark.pin if verdict.accepted else benchmark.save,
+    )
+
+
+def import_output(context: RunContext) -> Outcome:
+    with context.run.artifacts.get(role=Artifact.INPUT).file.open("rb") as file:
+        text = decode_text(file.read())
+    chosen = context.run.params["collective"]
+    report = import_nccl_tests(text, context_for(context.run.cluster), Collective(chosen) if chosen else None)
+    return _outcome(context, report, keep_benchmark(context, report))
+
+
+def _known(context: RunContext) -> Context:
+    return replace(
+        context_for(context.run.cluster),
+        stated_gb_s=context.run.params.get("expect_gb_s"),
+        labels=[node.label for node in context.nodes.values()],
+    )
+
+
+def _options(params: Mapping[str, Any]) -> Options:
+    return Options(
+        override_busy=params.get("override_busy", False),
+        cpu=params.get("cpu", False),
+        nccl_tests="" if params.get("nccl_tests") else None,
+    )
+
+
+async def _measure(context: RunContext, session: Session, plan: Plan, known: Context) -> BenchReport:
+    for host, refusal in session.refused.items():
+        state = NodeState.SKIPPED if refusal.reason == "busy" else NodeState.FAILED
+        context.progress(host, state, refusal.message, refusal.problem or "")
+    for host in session.nodes:
+        context.progress(host, NodeState.RUNNING)
+    report = await benchmark_session(session, plan, known, lambda share, doing: context.stage(doing))
+    for host, node in zip(session.hosts, report.nodes, strict=True):
+        if node.state == "failed":
+            context.progress(host, NodeState.FAILED, node.problem)
+        elif node.state == "measured" and len(report.measured_nodes) > 1:
+            context.progress(host, NodeState.DONE)
+        elif node.state == "measured":
+            context.progress(host, NodeState.SKIPPED, "It had no partner to be measured with.")
+    return report
+
+
+def _outcome(context: RunContext, report: BenchReport, benchmark: Benchmark) -> Outcome:
+    some_busy = any(node.state == "busy" for node in report.nodes)
+    return Outcome(
+        report.verdict.summary,
+        result={"cause": report.verdict.cause, "hosts": report.verdict.hosts},
+        state=State.PARTIAL if some_busy else None,
+        store=benchmark.save,
+        findings=report.findings,
+        figures={
+            "busbw_gb_s": benchmark.pair_busbw_gb_s,
+            "slowest_pair_busbw_gb_s": benchmark.slowest_busbw_gb_s,
+            "full_size_busbw_gb_s": benchmark.full_busbw_gb_s,
+        },
+    )
