@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..averages import known_mean
 from ..findings import Finding, Severity
-from ..traces.report import Report
+from ..traces import Report, analyze
 from ..wording import duration
 from . import changes
 from .explain import explain, reason
@@ -76,11 +76,7 @@ def each_step_ms(report: Report) -> NDArray[np.float64]:
 
 
 def _as_report(run: Run, executor: Executor | None) -> Report:
-    if isinstance(run, Report):
-        return run
-    from ..traces import analyze
-
-    return analyze([run], executor=executor)
+    return run if isinstance(run, Report) else analyze(run, executor=executor)
 
 
 def _outcome(change_ms: float, margin_ms: float | None) -> Outcome:

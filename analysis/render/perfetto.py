@@ -38,12 +38,12 @@ def _events(report: Report) -> Iterator[Event]:
 
 
 def _rank_events(rank: RankSummary, accused: bool, spans: Table, names: tuple[str, ...]) -> Iterator[Event]:
-    process = rank.rank + 1  # Perfetto keeps 0 for the idle task
+    process = rank.rank  # Perfetto prints it after the name
     title = f"rank {rank.rank}" + (f" on {rank.host}" if rank.host else "") + " (at fault)" * accused
     yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": title}}
     yield {"ph": "M", "name": "process_sort_index", "pid": process, "args": {"sort_index": rank.rank}}
     tracks: dict[str, list[list[int]]] = {}  # per category: each track's number, and when it is next free
-    numbers = itertools.count(process * _TRACKS_PER_RANK)
+    numbers = itertools.count((process + 1) * _TRACKS_PER_RANK)
     for category, name, step, start_ms, end_ms in _slices(spans, names):
         start_ns, end_ns = round(start_ms * 1e6), round(end_ms * 1e6)
         # Slices of one track may nest but not cross, so one that overlaps goes on another.

@@ -8,6 +8,7 @@ from analysis.compare.records import Change
 from analysis.errors import InputError
 from analysis.traces import analyze
 from analysis.wording import change, duration, size
+from fabweb.cli.analyze import reading_pool
 from fabweb.cli.output import add_output_arguments, exit_status, print_json, print_table, say
 
 ROWS_PRINTED = 10
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    before, after = analyze([args.before]), analyze([args.after])
+    with reading_pool() as pool:
+        before, after = (analyze(path, executor=pool) for path in (args.before, args.after))
     comparison = compare(before, after)
     if args.html:
         from analysis.render.comparison import standalone_comparison

@@ -34,7 +34,7 @@ def test_downloads_agree_with_the_command(upload, client_as, tmp_path):
     assert all(response["Content-Disposition"].startswith("attachment") for response in responses)
     assert responses[0].json() == analyze([tmp_path / "steps.csv"]).to_json()
     assert run.summary in text_of(responses[1].text)
-    assert {event["pid"] for event in json.loads(responses[2].getvalue())["traceEvents"]} == {1, 2, 3, 4}
+    assert {event["pid"] for event in json.loads(responses[2].getvalue())["traceEvents"]} == {0, 1, 2, 3}
 
 
 def test_a_lost_file_leaves_the_verdict_and_says_why(upload, admin):
