@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from ..findings import Finding
-from ..traces.report import SCHEMA, Cause, _plain
+from ..traces.report import SCHEMA, Cause, plain
 
 
 class Outcome(StrEnum):
@@ -94,4 +94,4 @@ class Comparison:
     warnings: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA} | _plain(self)
+        return {"schema": SCHEMA} | plain(self)

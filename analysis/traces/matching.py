@@ -21,6 +21,7 @@ MAX_STEPS_PER_CHUNK = 250
 # Ranks leave one collective at about the same time. A host that is short of cores wakes some of them late.
 END_TOLERANCE_MS = 2.0
 END_TOLERANCE_SHARE_OF_STEP = 0.1
+DIRECT_TRANSFER_QUANTILE = 0.1
 CLOCK_ROUNDS = 30
 SAMPLES = 400_000
 # The shares of today's transfer time at which the fabric is replayed.
@@ -273,10 +274,12 @@ def _split(
     exposed = np.where(matched, _least_by(instance, calls.exposed, matched), calls.exposed)
     partial = ~direct & (~matched | (members < operations.group_size[calls.operation]))
     if direct.any():
-        # Of a send and its receive, the later to begin takes only the transfer. So the shorter half
-        # of all their durations are transfers, and the lower quartile is the typical one.
+        # A receive includes the wait for its sender, and an asynchronous send lasts until it is waited for.
+        # Only the quickest of them show what the message itself takes.
         channel = operations.channel[calls.operation[direct]]
-        channels, typical = _quantile_by(channel, calls.duration[direct].astype(float), 0.25)
+        channels, typical = _quantile_by(
+            channel, calls.duration[direct].astype(float), DIRECT_TRANSFER_QUANTILE
+        )
         transfer[direct] = np.minimum(typical[np.searchsorted(channels, channel)], transfer[direct])
         exposed[direct] = np.minimum(exposed[direct], transfer[direct])
     return _Split(matched | direct, partial, transfer, np.minimum(exposed, transfer))

@@ -218,7 +218,7 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         """The public document: plain values, without the arrays."""
         public = (item.name for item in fields(self) if item.name not in ("grid", "timeline"))
-        return {"schema": SCHEMA} | {name: _plain(getattr(self, name)) for name in public}
+        return {"schema": SCHEMA} | {name: plain(getattr(self, name)) for name in public}
 
 
 def gpu_hours_per_day(saved_ms: float, step_ms: float, gpus: int) -> float:
@@ -226,7 +226,8 @@ def gpu_hours_per_day(saved_ms: float, step_ms: float, gpus: int) -> float:
     return 24 * gpus * saved_ms / step_ms
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Records, enums and numpy numbers as the values of a JSON document."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -238,7 +239,7 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int | str):
         return value
     if is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in fields(value)}
+        return {item.name: plain(getattr(value, item.name)) for item in fields(value)}
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value]
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value]

@@ -8,7 +8,7 @@ import numpy as np
 from ..findings import Severity
 from ..wording import duration, name_ranks
 from .causes import MIN_STEPS
-from .causes.limits import TRANSFER_SHARE
+from .causes.limits import NOTABLE_TRANSFER_SHARE
 from .causes.suspects import Evidence, Suspect
 from .model import Phase
 from .replay import Load, balanced
@@ -16,8 +16,9 @@ from .report import Cause, Scenario, TraceFinding, Verdict, WhatIf, gpu_hours_pe
 from .sentences import capitalised
 
 CRITICAL_SHARE = 0.25
-# Transfer can never be removed, so it competes for the verdict with what a fabric twice as fast would win.
-TRANSFER_WEIGHT = 0.5
+# A late rank can be cured, but transfer can only be shortened, so it competes for the verdict with what a
+# fabric half as fast again would win.
+TRANSFER_WEIGHT = 1 / 3
 
 _LATE_RANKS = (Cause.STRAGGLER_DATA, Cause.STRAGGLER_COMPUTE, Cause.STRAGGLER_HOST, Cause.STAGE_IMBALANCE)
 
@@ -141,7 +142,9 @@ def _doubt(evidence: Evidence, leader: _Priced | None) -> Verdict | None:
         return unknown(f"One step of {step} cannot tell a cause from chance", more)
     if not job.complete:
         waiting_ms = float(np.nan_to_num(job.communication_ms.min(axis=0)[evidence.used].mean()))
-        if waiting_ms >= TRANSFER_SHARE * evidence.step_ms and (not leader or waiting_ms > leader.cost_ms):
+        if waiting_ms >= NOTABLE_TRANSFER_SHARE * evidence.step_ms and (
+            not leader or waiting_ms > leader.cost_ms
+        ):
             return unknown(
                 f"Collectives take {duration(waiting_ms)} of each {step} step on {who}, which may be a slow "
                 "fabric or a wait for a rank that was not captured",

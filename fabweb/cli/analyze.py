@@ -41,6 +41,11 @@ def run(args: argparse.Namespace) -> int:
 
     with reading_pool() as pool:
         report = analyze(args.paths, executor=pool)
+    return show_report(report, args)
+
+
+def show_report(report: "Report", args: argparse.Namespace) -> int:
+    """Prints and writes what the arguments ask for, and gives the exit status."""
     if args.html:
         from analysis.render.page import standalone_html
 

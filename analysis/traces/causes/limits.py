@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ...wording import duration, name_ranks
+from ...wording import name_ranks
 from ..model import Phase
 from ..replay import WORK_PHASES, Load, balanced, lower_median
 from ..report import Cause
@@ -19,7 +19,8 @@ Mask = NDArray[np.bool_]
 DATA_SHARE = 0.10
 HOST_SHARE = 0.10
 DEVICE_IDLE_SHARE = 0.15  # a busy GPU also has copies, and gaps between its kernels
-TRANSFER_SHARE = 0.15  # the last bucket of gradients can never be hidden
+TRANSFER_SHARE = 0.20  # the last bucket of gradients can never be hidden
+NOTABLE_TRANSFER_SHARE = 0.15
 IMBALANCE_SHARE = 0.08
 # With events lost from more steps than this, idle time may only be the events that are missing.
 MAX_LOSSY_SHARE = 0.25
@@ -53,7 +54,7 @@ def find_data_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Su
         )
         yield Suspect(
             cause=Cause.DATA_BOUND,
-            what=f"{who} waits {duration(loading_ms)} a step for its dataloader",
+            what=f"{who} waits for its dataloader",
             next_step="Add dataloader workers and prefetching; if their cores are idle, measure the storage.",
             remove=lambda load: load.without(Phase.DATALOADER),
             remedy="No waiting for input",
@@ -82,7 +83,7 @@ def find_host_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Su
     unseen = "The trace has no dataloader spans, so this time may be spent loading data."
     yield Suspect(
         cause=Cause.HOST_BOUND,
-        what=f"{_everyone(evidence)} loses {duration(lost_ms)} a step {where}",
+        what=f"{_everyone(evidence)} loses time {where}",
         evidence=(unseen,) if np.isnan(job.dataloader_ms[:, 0]).all() else (),
         next_step=next_step,
         remove=lambda load: load.without(Phase.OTHER),
@@ -93,7 +94,7 @@ def find_host_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Su
 def find_fabric_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Suspect]:
     """With ranks missing, all those present may be waiting for one of them."""
     transfer_ms = float((load.critical_ms() - load.without(Phase.COMMUNICATION).critical_ms())[steady].mean())
-    if not evidence.job.complete or transfer_ms < TRANSFER_SHARE * evidence.step_ms:
+    if not evidence.job.complete or transfer_ms < NOTABLE_TRANSFER_SHARE * evidence.step_ms:
         return
     fabric = evidence.fabric
     notes = [fabric.summary] if fabric.summary else []
@@ -104,11 +105,12 @@ def find_fabric_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[
         next_step = "Send fewer, larger messages (larger buckets, fused collectives). " + next_step
     yield Suspect(
         cause=Cause.COMMUNICATION_BOUND,
-        what=f"collectives spend {duration(transfer_ms)} a step in transfer that compute does not hide",
+        what="every rank waits for transfers that compute does not hide",
         evidence=tuple(notes),
         next_step=next_step,
         remove=lambda load: load.without(Phase.COMMUNICATION),
         remedy="All transfer hidden, the most that a fabric can give",
+        minor=transfer_ms < TRANSFER_SHARE * evidence.step_ms,
     )
 
 
@@ -145,7 +147,7 @@ def find_imbalance(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Sus
     }[phase]
     yield Suspect(
         cause=Cause.LOAD_IMBALANCE,
-        what=f"a different rank is late each step, by {duration(float(cost_ms.mean()))} {where}",
+        what=f"a different rank is late {where} each step",
         evidence=(
             f"{len(last):,} ranks take turns to arrive last, none in more than {turns.max():,} of "
             f"{steady.sum():,} steps.",

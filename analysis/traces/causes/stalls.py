@@ -26,6 +26,8 @@ VERDICT_SHARE = 0.08
 NOTE_SHARE = 0.01
 # Any shared machine hiccups for less than a step now and then; that accuses nobody.
 ACCUSING_STALL_STEPS = 1.0
+# A busy neighbour can halve the speed of all ranks for a while, so a stall of all of them has to be longer.
+SHARED_STALL_STEPS = 1.5
 
 _WHERE = {
     Phase.DATALOADER: "in the dataloader",
@@ -91,8 +93,8 @@ def find_stalls(evidence: Evidence, stalled: Mask) -> Iterator[Suspect]:
     share = lost_ms.sum() / steps_ms.sum()
     if share < NOTE_SHARE:
         return
-    minor = share < VERDICT_SHARE or lost_ms.sum() < ACCUSING_STALL_STEPS * _usual_step_ms(evidence)
-    rows = np.empty(0, np.intp) if minor else _culprits(evidence, stalled)
+    rows = _culprits(evidence, stalled) if share >= VERDICT_SHARE else np.empty(0, np.intp)
+    severe = share >= VERDICT_SHARE and lost_ms.max() >= SHARED_STALL_STEPS * _usual_step_ms(evidence)
     ranks, numbers = evidence.ranks(rows), evidence.numbers[stalled]
     phase = _phase(load, stalled)
     span = evidence.span_behind(ranks, float(lost_ms.sum()) / len(stalled))
@@ -102,7 +104,7 @@ def find_stalls(evidence: Evidence, stalled: Mask) -> Iterator[Suspect]:
     if ranks:
         what = f"{evidence.place(rows)} {conjugate('stall', rows)} {where} in {steps}, for {how_long}"
     else:
-        what = f"{steps} of {len(stalled):,} {conjugate('stall', numbers)} {where} for {how_long}"
+        what = f"{steps} {conjugate('stall', numbers)} {where} for {how_long}"
     untouched = ~stalled & ~np.roll(stalled, 1)
     yield Suspect(
         cause=Cause.TRANSIENT,
@@ -115,7 +117,7 @@ def find_stalls(evidence: Evidence, stalled: Mask) -> Iterator[Suspect]:
         remedy="No stalls",
         most_saved_ms=max(float(steps_ms.mean() - steps_ms[untouched].mean()), 0),
         step=int(numbers[lost_ms.argmax()]),
-        minor=bool(minor),
+        minor=not (ranks or severe),
     )
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...wording import duration, name_ranks
 from ..model import Phase
-from ..replay import WORK_PHASES, Load, Rows
+from ..replay import WORK_PHASES, Load, Rows, lower_median
 from ..report import Cause, Grid
 from ..sentences import conjugate
 from .persistence import find_laggards
@@ -125,16 +125,25 @@ def _straggler(
         what=f"{evidence.place(rows)} {does}",
         evidence=tuple(notes),
         next_step=_NEXT_STEPS[phase],
-        remove=partial(_brought_to_peers, (phase,), late),
+        remove=partial(_brought_to_peers, phase, late),
         remedy=f"{phase.name.capitalize().replace('Other', 'Host time')} of {name_ranks(ranks)} as on {its} peers",
     )
 
 
-def _brought_to_peers(phases: Sequence[Phase], late: Sequence[tuple[Rows, Rows]], load: Load) -> Load:
+def _brought_to_peers(phase: Phase, late: Sequence[tuple[Rows, Rows]], load: Load) -> Load:
+    times = load[phase].copy()
+    for rows, normal in late:
+        times[rows] = np.median(times[normal], axis=0)
+    return load.having(phase, times)
+
+
+def _stages_evened(phases: Sequence[Phase], stages: Sequence[Rows], load: Load) -> Load:
+    """A long stage's layers have to run somewhere, so they are shared out rather than removed."""
     for phase in phases:
         times = load[phase].copy()
-        for rows, normal in late:
-            times[rows] = np.median(times[normal], axis=0)
+        typical = np.array([lower_median(times[rows]) for rows in stages])
+        for rows, excess in zip(stages, typical - typical.mean(axis=0), strict=True):
+            times[rows] -= excess
         load = load.having(phase, times)
     return load
 
@@ -149,7 +158,6 @@ def find_long_stage(evidence: Evidence, load: Load, steady: NDArray[np.bool_]) -
     if not (found := find_laggards(times[:, steady], threshold_ms(evidence, Phase.COMPUTE))):
         return
     rows = np.sort(np.concatenate([stages[stage] for stage in found.rows]))
-    normal = np.concatenate([stages[stage] for stage in found.normal])
     names = name_ranks(found.rows.tolist()).replace("rank", "stage")
     means = times.mean(axis=1)
     yield Suspect(
@@ -159,9 +167,8 @@ def find_long_stage(evidence: Evidence, load: Load, steady: NDArray[np.bool_]) -
         f"{duration(float(found.excess_ms.mean()))} a step longer than the other stages",
         evidence=(
             f"Work per step: {duration(means[found.rows].mean())}, against {duration(means[found.normal].mean())}.",
-            f"Sharing the same work evenly would take {duration(means.max() - means.mean())} off the longest stage.",
         ),
         next_step="Move layers from that stage to the others; if they already match, check its devices.",
-        remove=partial(_brought_to_peers, phases, [(rows, normal)]),
-        remedy=f"{names.capitalize()} as short as the others",
+        remove=partial(_stages_evened, phases, stages),
+        remedy="Work shared evenly among the stages",
     )
