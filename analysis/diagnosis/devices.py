@@ -1,11 +1,11 @@
 """Each device's compute and memory bandwidth, and the roofline that they make."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from ..findings import Finding, Severity
+from ..tools.peers import grouped
 from .wording import flops, rate
 
 SLOW_SHARE = 0.85  # healthy GPUs of one model differ by up to a tenth under their power cap
@@ -78,18 +78,19 @@ def attainable_gflop_s(intensity: float, peak_gflop_s: float, memory_gb_s: float
     return min(peak_gflop_s, intensity * memory_gb_s)
 
 
+def slow_share(device: str) -> float:
+    return SLOW_SHARE_CPU if device.startswith("cpu") else SLOW_SHARE
+
+
 def judge_devices(tests: Sequence[DeviceTest]) -> Iterator[Finding]:
     """A device is accused only if even its best trial is well below its peers' typical one."""
-    models = defaultdict(list)
-    for test in tests:
-        models[test.model].append(test)
-    for peers in models.values():
+    for peers in grouped(tests, lambda test: test.model).values():
         if len(peers) <= MIN_PEERS:
             continue
         usual_gflop_s = median(test.peak_gflop_s for test in peers)
         usual_gb_s = median(test.memory_gb_s for test in peers)
         for test in peers:
-            share = SLOW_SHARE_CPU if test.device.startswith("cpu") else SLOW_SHARE
+            share = slow_share(test.device)
             if max(product.best_gflop_s for product in test.products) < share * usual_gflop_s:
                 yield _slow(test, "compute-slow", "It multiplies", flops, test.peak_gflop_s, usual_gflop_s)
             if test.copy_bytes / min(test.copy_times_ms) / 1e6 < share * usual_gb_s:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from ..findings import Finding, Severity
-from .wording import figure, rate, size
+from ..wording import size
+from .wording import figure, rate
 
 SLOW_SHARE = 0.4  # of its peers' rate; shared storage is noisy, so only a wide gap counts
 MIN_PEERS = 2

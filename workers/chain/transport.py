@@ -101,7 +101,9 @@ async def measure_transport(
             if not (test.address and has_perftest[source] is True and has_perftest[target] is True):
                 return test
             try:
-                return replace(test, rdma=await measure_rdma(fleet, source, target, test.address, ports or {}))
+                return replace(
+                    test, rdma=await measure_rdma(fleet, source, target, test.address, ports or {})
+                )
             except NodeError as error:
                 return replace(test, rdma=Rdma(output=str(error)))
 

@@ -1,7 +1,6 @@
 """Runs one end of perftest's `ib_write_bw`, where the node has it. The worker parses what it prints."""
 
 import contextlib
-import os
 import shutil
 import socket
 import subprocess
@@ -47,7 +46,7 @@ def _free_port() -> int:
 def _listening_ports() -> List[int]:
     ports = []
     for table in ("tcp", "tcp6"):
-        with contextlib.suppress(OSError), open(os.path.join("/proc/net", table)) as file:
+        with contextlib.suppress(OSError), open(f"/proc/net/{table}") as file:
             rows = [line.split() for line in file]
             ports += [int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == LISTENING]
     return ports

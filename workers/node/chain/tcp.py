@@ -5,15 +5,15 @@ Bytes are counted where they arrive, since a sender's buffers swallow megabytes 
 """
 
 import contextlib
-import fcntl
 import hmac
 import os
 import socket
 import struct
 import threading
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Tuple
 
+from workers.node.bench import addresses
 from workers.node.runtime import Link
 
 BLOCK_BYTES = 1 << 20
@@ -23,7 +23,7 @@ WINDOWS = 8
 ROUND_TRIPS = 30
 ROUND_TRIPS_S = 2.0
 WELCOME = b"+"
-SIOCGIFADDR = 0x8915
+MAX_ADDRESSES = 6
 TCP_INFO_COUNTS = struct.Struct("=100xI32xI")  # tcpi_total_retrans, tcpi_segs_out
 
 
@@ -76,16 +76,8 @@ def _own_addresses() -> List[str]:
     """The interface that collectives are told to use comes first: SSH often arrives on another."""
     settings = ",".join(os.environ.get(name, "") for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"))
     prefixes = tuple(name.lstrip("=") for name in settings.split(",") if name and "^" not in settings)
-    names = [name for _, name in socket.if_nameindex() if name.startswith(prefixes)]
-    addresses = [address for address in map(_address_of, names[:2]) if address]
-    return addresses + os.environ.get("SSH_CONNECTION", "").split()[2:3]
-
-
-def _address_of(interface: str) -> Optional[str]:
-    with socket.socket() as probe, contextlib.suppress(OSError):
-        answer = fcntl.ioctl(probe.fileno(), SIOCGIFADDR, struct.pack("256s", interface.encode()))
-        return socket.inet_ntoa(answer[20:24])
-    return None
+    chosen = [address for address, name in addresses.interfaces().items() if name.startswith(prefixes)]
+    return (chosen + addresses.own_addresses())[:MAX_ADDRESSES]
 
 
 def _admit(server: socket.socket, token: bytes) -> socket.socket:

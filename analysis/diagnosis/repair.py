@@ -1,0 +1,93 @@
+"""The step with the fabric repaired: the recorded steps, with transfers as fast as sound links make them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..bench.report import BenchReport, Cause
+from ..traces.report import Report, gpu_hours_per_day
+from .evidence import Evidence
+from .replay import bus_bytes
+from .wording import listed
+from .workload import workload_of
+
+FAULTS = (Cause.SLOW_NODE, Cause.SLOW_LINK, Cause.SLOW_GROUP, Cause.ALL_SLOW)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    step_ms: float
+    saved_ms: float
+    gpu_hours_per_day: float
+    speedup: float  # of the job's transfers
+    sound_gb_s: float  # the busbw that they would reach
+    basis: str  # where that figure comes from
+    felt: bool  # whether the job ran at the fault's pace; if not, the fault came later or is off its path
+
+
+def is_faulty(benchmark: BenchReport | None) -> bool:
+    return benchmark is not None and benchmark.verdict.cause in FAULTS
+
+
+def slowest_gb_s(benchmark: BenchReport) -> float | None:
+    """A rail's pair is left out: it is measured on one device, and so on another scale."""
+    return min((pair.busbw_gb_s for pair in benchmark.pairs if pair.busbw_gb_s), default=None)
+
+
+def sound_hosts(benchmark: BenchReport | None, hosts: Sequence[str]) -> list[str]:
+    """Those that make a fabric without the fault; none if there is no fault, or no way around it."""
+    if not benchmark or not is_faulty(benchmark) or benchmark.verdict.cause == Cause.ALL_SLOW:
+        return []
+    left_out = set() if benchmark.verdict.cause == Cause.SLOW_LINK else set(benchmark.verdict.hosts)
+    for pair in (*benchmark.pairs, *benchmark.rails):
+        if pair.slow and left_out.isdisjoint(pair.hosts):
+            left_out.add(pair.hosts[1])  # one end of a slow link is enough
+    return [host for host in hosts if host not in left_out]
+
+
+def predict_repair(report: Report, evidence: Evidence) -> Repair | None:
+    """None without a fault, a sound rate to compare with, or a trace that tells transfer from waiting."""
+    benchmark = evidence.benchmark
+    if not benchmark or not is_faulty(benchmark):
+        return None
+    job_gb_s = report.fabric.busbw_gb_s
+    sound_gb_s, basis = _sound_rate(report, evidence, benchmark)
+    faulty_gb_s = (evidence.replay and evidence.replay.busbw_gb_s) or slowest_gb_s(benchmark)
+    if not sound_gb_s or not faulty_gb_s:
+        return None
+    # A job that is slower than the faulty fabric explains has a second cause, which no repair removes.
+    speedup = max(1.0, sound_gb_s / max(job_gb_s or 0, faulty_gb_s))
+    step_ms, now_ms = report.fabric.step_ms_at(speedup), report.fabric.step_ms_at(1)
+    if step_ms is None or now_ms is None:
+        return None
+    saved_ms = max(0.0, now_ms - step_ms)
+    gpus = report.world_size or len(report.ranks_seen)
+    return Repair(
+        step_ms=report.step_ms - saved_ms,
+        saved_ms=saved_ms,
+        gpu_hours_per_day=gpu_hours_per_day(saved_ms, report.step_ms, gpus),
+        speedup=speedup,
+        sound_gb_s=sound_gb_s,
+        basis=basis,
+        felt=not job_gb_s or job_gb_s <= math.sqrt(sound_gb_s * faulty_gb_s),
+    )
+
+
+def _sound_rate(report: Report, evidence: Evidence, benchmark: BenchReport) -> tuple[float | None, str]:
+    """Small collectives never reach a link's rate, so the job's own are the best measure there is."""
+    sound = evidence.sound_replay
+    if sound and sound.busbw_gb_s:
+        return sound.busbw_gb_s, f"its own collectives, replayed on {listed(sound.hosts)}"
+    if benchmark.verdict.cause == Cause.ALL_SLOW or not benchmark.usual_busbw_gb_s:
+        if not benchmark.expected:
+            return None, ""
+        link_gb_s, basis = benchmark.expected.busbw_gb_s, f"an expected {benchmark.expected.explanation}"
+    else:
+        link_gb_s, basis = benchmark.usual_busbw_gb_s, "the benchmark's sound pairs"
+    collectives = workload_of(report, {}).collectives
+    latency_us = benchmark.main_sweep and benchmark.main_sweep.fit_latency_us
+    if not collectives or not latency_us:
+        return link_gb_s, basis
+    moved = bus_bytes(collectives)
+    latency_ns = sum(each.calls_per_step for each in collectives) * latency_us * 1e3
+    return moved / (latency_ns + moved / link_gb_s), f"{basis}, with the measured latency"

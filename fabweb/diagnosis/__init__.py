@@ -1,0 +1,1 @@
+"""Diagnose, and each of its measurements alone."""

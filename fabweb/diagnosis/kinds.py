@@ -1,0 +1,22 @@
+from analysis.diagnosis.evidence import Part
+from fabweb.diagnosis.plans import plan_diagnosis, plan_load, plan_replay, plan_storage
+from fabweb.runs.registry import RunKind, register
+
+DIAGNOSE = "diagnose"
+MEASURE = "workers.tasks.measure.measure"
+MEASUREMENTS = (
+    RunKind(
+        Part.TRANSPORT.value, "Transport test", MEASURE, exclusive=True, subject="cluster", plan=plan_load
+    ),
+    RunKind(Part.DEVICES.value, "Device test", MEASURE, exclusive=True, subject="cluster", plan=plan_load),
+    RunKind(
+        Part.STORAGE.value, "Storage test", MEASURE, exclusive=True, subject="cluster", plan=plan_storage
+    ),
+    RunKind(Part.REPLAY.value, "Replay", MEASURE, exclusive=True, subject="job", plan=plan_replay),
+)
+
+register(
+    RunKind(DIAGNOSE, "Diagnosis", "workers.tasks.diagnose.diagnose_job", subject="job", plan=plan_diagnosis)
+)
+for kind in MEASUREMENTS:
+    register(kind)

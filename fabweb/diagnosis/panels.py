@@ -1,0 +1,95 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import HttpRequest
+
+from analysis.diagnosis import page
+from analysis.diagnosis.chain import State as LinkState
+from analysis.diagnosis.drawing import TITLES, draw_tree
+from analysis.diagnosis.evidence import Part
+from analysis.diagnosis.sections import sections
+from analysis.diagnosis.verdict import Conclusion, diagnose
+from analysis.errors import InputError
+from analysis.findings import Finding
+from fabweb.clusters.models import Cluster
+from fabweb.diagnosis.kinds import DIAGNOSE, MEASUREMENTS
+from fabweb.diagnosis.store import load_evidence
+from fabweb.jobs.models import Job
+from fabweb.reports.store import load_report
+from fabweb.runs.models import Run, State
+from fabweb.shell.slots import panel
+
+FINDINGS_SHOWN = 50
+CLUES_SHOWN = 3
+_CONCLUSION_TONES = {Conclusion.NONE: "ok", Conclusion.UNKNOWN: "unknown", Conclusion.FABRIC: "critical"}
+_LINK_TONES = {
+    LinkState.CLEAR: "ok",
+    LinkState.SUSPECT: "warning",
+    LinkState.MEASURED: "info",
+    LinkState.MISSING: "unknown",
+}
+
+
+@panel("job.actions", "diagnosis/job_actions.html", order=10)
+def job_actions(request: HttpRequest, job: Job) -> dict[str, Any] | None:
+    return {} if job.cluster_id else None
+
+
+@panel("cluster.actions", "diagnosis/cluster_actions.html", order=70)
+def cluster_actions(request: HttpRequest, cluster: Cluster) -> dict[str, Any]:
+    return {}
+
+
+@panel("job", "diagnosis/job_panel.html", order=10)
+def latest_diagnosis(request: HttpRequest, job: Job) -> dict[str, Any] | None:
+    latest = job.runs.filter(kind=DIAGNOSE, state__in=(State.SUCCEEDED, State.PARTIAL)).first()
+    return {"latest": latest, **_heading(Conclusion(latest.result["conclusion"]))} if latest else None
+
+
+@panel("run", "diagnosis/diagnosis_panel.html", order=10)
+def diagnosis(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    if run.kind != DIAGNOSE or not run.has_result:
+        return None
+    try:
+        evidence = load_evidence(run)
+        report = None if Part.TRACE in evidence.missing else load_report(run)
+    except InputError as error:
+        return {"problem": str(error), **_heading(Conclusion(run.result["conclusion"]))}
+    found = diagnose(report, evidence)
+    return {
+        **_heading(found.verdict.conclusion),
+        **_findings(found.findings),
+        "diagnosis": found,
+        "verdict": found.verdict,
+        "clues": found.clues[:CLUES_SHOWN],
+        "trace_note": run.result["trace_note"],
+        "stats": list(page.headline_figures(report, found)),
+        "tree": draw_tree(found),
+        "chain": [(link, _LINK_TONES[link.state]) for link in found.chain],
+        "links_present": sum(link.state != LinkState.MISSING for link in found.chain),
+        "gaps": page.gaps(evidence),
+        "plots": list(page.plots(report, evidence, found)),
+        "sections": list(sections(evidence)),
+        "has_trace": report is not None,
+    }
+
+
+@panel("run", "diagnosis/measurement_panel.html", order=10)
+def measurement(request: HttpRequest, run: Run) -> dict[str, Any] | None:
+    if not run.has_result or all(run.kind != kind.name for kind in MEASUREMENTS):
+        return None
+    try:
+        evidence = load_evidence(run)
+    except InputError as error:
+        return {"problem": str(error), "tone": "unknown"}
+    shown = list(sections(evidence))
+    tone = run.severity or ("info" if shown else "unknown")  # a figure alone is not a clean bill of health
+    return {"tone": tone, "sections": shown, **_findings(evidence.findings())}
+
+
+def _heading(conclusion: Conclusion) -> dict[str, str]:
+    return {"title": TITLES[conclusion], "tone": _CONCLUSION_TONES.get(conclusion, "warning")}
+
+
+def _findings(findings: Sequence[Finding]) -> dict[str, Any]:
+    return {"findings": findings[:FINDINGS_SHOWN], "more_findings": len(findings[FINDINGS_SHOWN:])}

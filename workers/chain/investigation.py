@@ -1,0 +1,165 @@
+"""Takes the measurements that a diagnosis asks for, on whichever nodes are free, and notes what it lacks."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from analysis.bench.expectation import Context
+from analysis.bench.measurements import Collective
+from analysis.diagnosis.evidence import Evidence, Part
+from analysis.diagnosis.placement import place_ranks
+from analysis.diagnosis.repair import sound_hosts
+from analysis.diagnosis.workload import Workload, workload_of
+from analysis.errors import InputError
+from analysis.traces.report import Report
+from workers.bench.benchmark import benchmark_session
+from workers.bench.node import Options, Refusal
+from workers.bench.plan import MAX_RANKS_PER_NODE, Plan
+from workers.bench.session import Session, open_session
+from workers.bench.team import TeamError
+from workers.chain.devices import measure_devices
+from workers.chain.hold import hold
+from workers.chain.replay import replay
+from workers.chain.storage import measure_storage
+from workers.chain.transport import measure_transport
+from workers.remote.errors import NodeError
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
+
+NEED_TORCH = (Part.BENCHMARK, Part.REPLAY, Part.DEVICES)
+NEED_NO_TORCH = (Part.TRANSPORT, Part.STORAGE)
+PLAN = Plan(collectives=(Collective.ALL_REDUCE,))  # Replay covers the other collectives that the job uses
+PROGRAM = "workers.node.chain.session"
+HELLO_S = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    parts: Collection[Part]
+    report: Report | None = None
+    ranks_per_node: int | None = None  # as the job declares it
+    dataset_path: str = ""
+    override_busy: bool = False
+    context: Context = field(default_factory=Context)
+
+
+class Investigation:
+    """Afterwards `used` are the nodes that were loaded, and `refused` says why others, or they, fell out."""
+
+    def __init__(self, fleet: Fleet, request: Request, on_stage: Callable[[str], None]) -> None:
+        self.evidence = Evidence()
+        self.used: set[Host] = set()
+        self.refused: dict[Host, Refusal] = {}
+        self._fleet = fleet
+        self._request = request
+        self._on_stage = on_stage
+
+    async def run(self, hosts: Sequence[Host]) -> None:
+        report = self._request.report
+        workload = Workload()
+        if report:
+            workload = workload_of(report, await self._place(report, hosts))
+            self._note(placement=dict(workload.placement))
+            if len(workload.placement) == workload.world_size:  # spare the nodes that it did not run on
+                in_order = dict.fromkeys(name for _, name in sorted(workload.placement.items()))
+                by_name = {host.name: host for host in hosts}
+                hosts = [by_name[name] for name in in_order]
+        else:
+            self._lack(Part.REPLAY, "There is no trace to replay.")
+        if self._wanted(NEED_TORCH):
+            await self._with_torch(hosts, workload)
+        if self._wanted(NEED_NO_TORCH):
+            await self._without_torch(hosts)
+
+    async def _place(self, report: Report, hosts: Sequence[Host]) -> dict[int, str]:
+        if len({host.name for host in hosts}) < len(hosts):
+            return {}  # nodes behind forwarded ports share a name, and a rank must not land on the wrong one
+        fleet = self._fleet
+        answers = await fleet.each(
+            hosts, lambda host: fleet.call(host, "workers.node.hello", deadline_s=HELLO_S)
+        )
+        hostnames = {
+            host.name: None if isinstance(answer, NodeError) else str(answer["hostname"])
+            for host, answer in answers.items()
+        }
+        return place_ranks(report, hostnames, self._request.ranks_per_node)
+
+    async def _with_torch(self, hosts: Sequence[Host], workload: Workload) -> None:
+        request = self._request
+        per_node = workload.ranks_per_node if len(workload.placement) == workload.world_size else None
+        per_node = per_node or request.ranks_per_node
+        options = Options(
+            override_busy=request.override_busy,
+            cpu=workload.backend == "gloo",
+            ranks_per_node=per_node and min(per_node, MAX_RANKS_PER_NODE),
+        )
+        self._on_stage("Checking that the nodes are free, and starting torch")
+        async with open_session(self._fleet, hosts, options, program=PROGRAM) as session:
+            if not self._admit(NEED_TORCH, session.nodes, session.refused):
+                return
+            if Part.BENCHMARK in request.parts:
+                await self._benchmark(session)
+            if Part.REPLAY in request.parts and request.report:
+                await self._replay(session, workload)
+            if Part.DEVICES in request.parts:
+                self._on_stage("Measuring each device's compute and memory")
+                tests, failures = await measure_devices(self._fleet, session)
+                self._note(devices=tests)
+                self.refused |= {host: Refusal("unfit", str(error)) for host, error in failures.items()}
+                if not tests:
+                    self._lack(Part.DEVICES, str(next(iter(failures.values()))))
+
+    async def _benchmark(self, session: Session) -> None:
+        benchmark = await benchmark_session(
+            session, PLAN, self._request.context, lambda _, doing: self._on_stage(f"Benchmark: {doing}")
+        )
+        self._note(benchmark=benchmark)
+        for host, node in zip(session.hosts, benchmark.nodes, strict=True):
+            if node.state == "failed":
+                self.refused[host] = Refusal("unfit", node.problem)
+
+    async def _replay(self, session: Session, workload: Workload) -> None:
+        names = [host.name for host in session.nodes if host not in self.refused]
+        self._on_stage("Replaying the job's collectives and matrix shapes")
+        try:
+            self._note(replay=await replay(session, workload, names))
+            if len(sound := sound_hosts(self.evidence.benchmark, names)) > 1:
+                self._on_stage("Replaying them on the sound nodes")
+                self._note(sound_replay=await replay(session, workload, sound, with_compute=False))
+        except (InputError, NodeError, TeamError) as error:
+            if not self.evidence.replay:
+                self._lack(Part.REPLAY, str(error))
+
+    async def _without_torch(self, hosts: Sequence[Host]) -> None:
+        request = self._request
+        if Part.STORAGE in request.parts and not request.dataset_path:
+            self._lack(Part.STORAGE, "The job has no dataset path.")
+        async with hold(self._fleet, hosts, override_busy=request.override_busy) as held:
+            if not self._admit(NEED_NO_TORCH, held.nodes, held.refused):
+                return
+            free = list(held.nodes)
+            if Part.TRANSPORT in request.parts and len(free) < 2:
+                self._lack(Part.TRANSPORT, "A link needs two free nodes.")
+            elif Part.TRANSPORT in request.parts:
+                self._on_stage("Measuring each link alone")
+                self._note(transport=await measure_transport(self._fleet, free, ports=held.rdma_ports))
+            if Part.STORAGE in request.parts and request.dataset_path:
+                self._on_stage("Reading the dataset")
+                self._note(storage=await measure_storage(self._fleet, free, request.dataset_path))
+
+    def _admit(self, parts: Sequence[Part], free: Collection[Host], refused: Mapping[Host, Refusal]) -> bool:
+        self.used.update(free)
+        self.refused |= refused
+        for part in () if free else self._wanted(parts):
+            first = next((refusal.message for refusal in refused.values()), "The job has no nodes.")
+            self._lack(part, f"No node could be used. {first}" if len(refused) > 1 else first)
+        return bool(free)
+
+    def _wanted(self, parts: Sequence[Part]) -> list[Part]:
+        return [part for part in parts if part in self._request.parts]
+
+    def _note(self, **measured: Any) -> None:
+        self.evidence = replace(self.evidence, **measured)
+
+    def _lack(self, part: Part, why: str) -> None:
+        self._note(missing={part: why} | self.evidence.missing)

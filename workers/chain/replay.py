@@ -1,0 +1,93 @@
+"""Runs a job's collectives and matrix shapes again, each rank on the node where the job had it."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import asdict, replace
+
+from analysis.diagnosis.replay import Overlap, Replay, ReplayedCollective, ReplayedCompute, window_share
+from analysis.diagnosis.workload import JobCollective, Workload
+from analysis.errors import InputError
+from workers.bench.session import Session
+from workers.bench.team import Case, Effort, Seat, Team
+from workers.chain.answers import as_record
+from workers.chain.devices import SECONDS_EACH
+
+EFFORT = Effort(time_per_case_s=0.4, min_iterations=5, max_iterations=50)
+WINDOWS = 5
+
+
+async def replay(
+    session: Session, workload: Workload, hosts: Collection[str], *, with_compute: bool = True
+) -> Replay:
+    """On those of `hosts` that the session holds. Raises InputError if it cannot start, or TeamError."""
+    seats = _seats(session, workload, hosts)
+    cases = {
+        job: Case(job.collective, job.size_bytes, job.dtype, groups)
+        for job in workload.collectives
+        if (groups := job.groups_among(seats))
+    }
+    shapes = workload.shapes if with_compute else ()
+    if not cases and not shapes:
+        raise InputError("The trace has no collective or matrix shape that can run on these nodes.")
+    async with session.team(list(seats.values())) as team:
+        measured = await team.measure(list(cases.values()), EFFORT)
+        lacking = [
+            f"{kind.label} of {dtype} is left out: the backend lacks it." for kind, dtype in team.unsupported
+        ]
+        result = Replay(
+            hosts=tuple(dict.fromkeys(seat.host.name for seat in team.seats)),
+            ranks=len(seats),
+            world_size=workload.world_size or len(seats),
+            collectives=tuple(
+                ReplayedCollective(job=job, measured=timing)
+                for job, timing in zip(cases, measured, strict=True)
+                if timing
+            ),
+            shapes=shapes,
+            environment=session.nodes[team.seats[0].host].inventory.environment,
+            left_out=(*workload.left_out, *lacking),
+        )
+        if shapes:
+            result = replace(result, compute=await _compute(team, seats, result))
+        if shapes and result.collectives:
+            result = replace(result, overlap=await _overlap(team, cases, result))
+    return result
+
+
+def _seats(session: Session, workload: Workload, hosts: Collection[str]) -> dict[int, Seat]:
+    held = {host.name: host for host in session.nodes if host.name in hosts}
+    taken: Counter[str] = Counter()
+    seats = {}
+    for rank in workload.ranks_on(held):
+        name = workload.placement[rank]
+        if taken[name] >= session.nodes[held[name]].devices:
+            raise InputError(f"The job had more ranks on {name} than the {taken[name]} devices it has now.")
+        seats[rank] = Seat(held[name], taken[name])
+        taken[name] += 1
+    if not seats:
+        raise InputError("No rank of the trace is known to run on a free node. Set the job's ranks per node.")
+    return seats
+
+
+async def _compute(team: Team, seats: dict[int, Seat], so_far: Replay) -> tuple[ReplayedCompute, ...]:
+    args = {"shapes": [asdict(shape) for shape in so_far.shapes], "seconds": SECONDS_EACH}
+    answers = await team.call("workers.node.chain.devices:time_products", args)
+    return tuple(
+        as_record(ReplayedCompute, answer, seat.host, host=seat.host.name, rank=rank)
+        for (rank, seat), answer in zip(seats.items(), answers, strict=True)
+    )
+
+
+async def _overlap(team: Team, cases: dict[JobCollective, Case], so_far: Replay) -> Overlap:
+    share = window_share(so_far)
+
+    def calls(calls_per_step: float) -> dict[str, int]:
+        return {"calls": max(1, round(calls_per_step * share))}
+
+    args = {
+        "cases": [asdict(cases[each.job]) | calls(each.job.calls_per_step) for each in so_far.collectives],
+        "shapes": [asdict(shape) | calls(shape.calls_per_step) for shape in so_far.shapes],
+        "windows": WINDOWS,
+    }
+    answers = await team.call("workers.node.chain.overlap:time_overlap", args)
+    return as_record(Overlap, answers[0], team.seats[0].host, step_share=share)

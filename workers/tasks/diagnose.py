@@ -1,0 +1,79 @@
+"""The work of "Diagnose": collect, probe, measure where the nodes are free, and walk the tree."""
+
+from dataclasses import replace
+from statistics import median_high
+
+from analysis.diagnosis.evidence import Evidence, Part
+from analysis.diagnosis.verdict import diagnose
+from analysis.errors import InputError
+from analysis.health.judge import Health
+from analysis.traces.report import Report
+from fabweb.diagnosis.plans import newest_traced_run
+from fabweb.diagnosis.store import save_evidence
+from fabweb.reports.store import load_report, save_report
+from fabweb.runs.models import State
+from workers.health import check_nodes
+from workers.tasks.context import Outcome, RunContext
+from workers.tasks.measure import investigate
+from workers.tasks.traces import collect_report
+
+
+def diagnose_job(context: RunContext) -> Outcome:
+    report, trace_note = _trace(context)
+    if report:
+        save_report(context, report)
+    health = context.on_nodes(lambda fleet: check_nodes(fleet, context.hosts))  # before any load is put on
+    evidence = _with_probes(investigate(context, list(Part), report), health)
+    if not report:
+        evidence = replace(evidence, missing=evidence.missing | {Part.TRACE: trace_note})
+    save_evidence(context, evidence)
+
+    found = diagnose(report, evidence)
+    complete = report and context.state_by_nodes() == State.SUCCEEDED
+    return Outcome(
+        found.verdict.summary,
+        found.severity,
+        result={
+            "conclusion": found.verdict.conclusion,
+            "hosts": found.verdict.hosts,
+            "next_step": found.verdict.next_step,
+            "fixed_step_ms": found.verdict.fixed_step_ms,
+            "trace_note": trace_note if report else "",
+        },
+        state=State.SUCCEEDED
+        if complete
+        else State.PARTIAL
+        if report or evidence.probed_hosts
+        else State.FAILED,
+        findings=(*(report.findings if report else ()), *found.findings),
+        figures={"step_ms": report.step_ms} if report else {},
+    )
+
+
+def _trace(context: RunContext) -> tuple[Report | None, str]:
+    """Fresh traces, or else the job's newest; and why they are not fresh."""
+    why = "The job has no trace path."
+    if context.run.params["pattern"]:
+        try:
+            return collect_report(context), ""
+        except InputError as error:
+            why = str(error)
+    earlier = newest_traced_run(context.run.job)
+    if earlier is None:
+        return None, why
+    try:
+        return load_report(earlier), f"{why} The trace is the one of {earlier}."
+    except InputError as error:
+        return None, f"{why} {error}"
+
+
+def _with_probes(evidence: Evidence, health: Health) -> Evidence:
+    reached = [node for node in health.nodes.values() if node.reachable]
+    rates_gbit = [node.total_rate_gbit for node in reached if node.total_rate_gbit]
+    return replace(
+        evidence,
+        probe_findings=tuple(health.findings),
+        probed_hosts=tuple(node.host for node in reached),
+        line_rate_gb_s=median_high(rates_gbit) / 8 if rates_gbit else None,
+        missing=evidence.missing | ({} if reached else {Part.PROBES: "No node could be probed."}),
+    )

@@ -1,0 +1,84 @@
+"""The work of one measurement alone: transport, devices, storage or a replay."""
+
+from collections.abc import Collection, Sequence
+
+from analysis.bench.expectation import Context
+from analysis.diagnosis.evidence import Evidence, Part
+from analysis.diagnosis.summaries import summarise
+from analysis.diagnosis.wording import sentence
+from analysis.errors import InputError
+from analysis.findings import Finding, Severity
+from analysis.traces.report import Report
+from fabweb.diagnosis.plans import newest_traced_run
+from fabweb.diagnosis.store import save_evidence
+from fabweb.reports.store import load_report
+from fabweb.runs.models import NodeState, State
+from workers.chain.investigation import Investigation, Request
+from workers.remote.errors import Problem
+from workers.remote.fleet import Fleet
+from workers.tasks.context import Outcome, RunContext
+
+
+def measure(context: RunContext) -> Outcome:
+    part = Part(context.run.kind)
+    evidence = investigate(context, [part], _newest_report(context) if part == Part.REPLAY else None)
+    save_evidence(context, evidence)
+    findings = evidence.findings()
+    if summary := summarise(part, evidence):
+        return Outcome(sentence(summary, _gravest(findings)), findings=findings)
+    why = evidence.missing.get(part) or next((finding.summary for finding in findings), None)
+    state = context.state_by_nodes()
+    return Outcome(
+        sentence("Nothing was measured.", why),
+        findings=findings,
+        state=State.FAILED if state == State.SUCCEEDED else state,
+    )
+
+
+def investigate(
+    context: RunContext, parts: Collection[Part], report: Report | None, known: Context | None = None
+) -> Evidence:
+    """Measures on the run's nodes, and records on each one's row how it fared."""
+    params = context.run.params
+    request = Request(
+        parts=parts,
+        report=report,
+        ranks_per_node=params.get("ranks_per_node"),
+        dataset_path=params.get("dataset_path", ""),
+        override_busy=params.get("override_busy", False),
+        context=known or Context(),
+    )
+
+    async def work(fleet: Fleet) -> Investigation:
+        investigation = Investigation(fleet, request, context.stage)
+        await investigation.run(context.hosts)
+        return investigation
+
+    for host in context.hosts:
+        context.progress(host, NodeState.RUNNING, "Measuring")
+    done = context.on_nodes(work)
+    for host in context.hosts:
+        if (refusal := done.refused.get(host)) and refusal.reason == "busy":
+            context.progress(host, NodeState.SKIPPED, refusal.message, Problem.KEPT_OUT)
+        elif refusal:
+            context.progress(host, NodeState.FAILED, refusal.message)
+        elif host in done.used:
+            context.progress(host, NodeState.DONE, "Measured.")
+        else:
+            context.progress(host, NodeState.SKIPPED, "None of the trace's ranks ran here.")
+    return done.evidence
+
+
+def _newest_report(context: RunContext) -> Report:
+    traced = newest_traced_run(context.run.job)
+    if traced is None:
+        raise InputError("A replay needs a trace of the job. Collect or upload one first.")
+    return load_report(traced)
+
+
+def _gravest(findings: Sequence[Finding]) -> str | None:
+    """The transport's own sentence already names its slow links."""
+    for finding in findings:
+        if finding.severity != Severity.INFO and finding.code != "transport-slow":
+            return f"{finding.host or finding.subject}: {finding.summary}"
+    return None
