@@ -22,10 +22,11 @@ def read(check: CheckOutput) -> dict[str, Any]:
             return {"gpus": _read_rocm_smi(text)}
         if command.startswith("nvidia-smi"):
             known = len(check.tree("/proc/driver/nvidia/gpus"))
-            if known and "No devices were found" in text:  # a cgroup hides them all
-                raise ValueError(f"The driver has {counted(known, 'GPU')}, but this login may see none.")
-            report = nvidia_smi.parse(text)
-            return {"gpus": replace(report, attached=max(report.attached or 0, known) or None)}
+            report = GpuReport() if known and "No devices were found" in text else nvidia_smi.parse(text)
+            hidden = 0 if report.lost or report.driver_error else known - len(report.gpus)
+            gap = f"The driver has {counted(hidden, 'GPU')} that a cgroup hides from this login."
+            report = replace(report, attached=max(report.attached or 0, known) or None)
+            return {"gpus": report, "gap": gap if hidden > 0 else None}
     return {}
 
 

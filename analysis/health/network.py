@@ -61,6 +61,7 @@ def _interface(name: str, files: dict[str, str], addressed: bool) -> Interface:
         speed_mbit=integer(files.get("speed")) or None,
         duplex=files.get("duplex"),
         carrier_changes=integer(files.get("carrier_changes")),
+        rx_missed=integer(files.get("statistics/rx_missed_errors")),
         **counters,
     )
 

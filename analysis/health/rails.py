@@ -85,7 +85,7 @@ def misaligned(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
                     code=HealthCode.GPU_NIC_MISALIGNED,
                     severity=Severity.WARNING,
                     subject=gpu,
-                    summary=f"Its nearest compute NIC, {port.device}, is reached through the CPU ({distance}), "
+                    summary=f"Its nearest NIC, {port.device}, is reached through the CPU ({distance}), "
                     f"while on its peers it is at {DISTANCES[usual]}.",
                     evidence=(f"{gpu} to {port.device}: {distance}",),
                     next_step="Look for a NIC that is missing or in another slot than on the other nodes.",

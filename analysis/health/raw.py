@@ -52,6 +52,7 @@ class Failure:
 
     kind: str  # dead, kept-out (by the site's policy) or not-probed (the fault may be in our own set-up)
     message: str
+    problem: str = ""  # as the transport named it
 
 
 @dataclass(frozen=True, kw_only=True)

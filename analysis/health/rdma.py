@@ -47,6 +47,7 @@ def _port(device: str, number: int, device_files: dict[str, str], files: dict[st
         physical_state=files.get("phys_state"),
         rate=files.get("rate"),
         link_layer=files.get("link_layer"),
+        lid=files.get("lid"),
         adapter=device_files.get("hca_type"),
         firmware=device_files.get("fw_ver"),
     )

@@ -8,7 +8,7 @@ from . import cpu, flow_control, gpu, host, network, paths, pcie, rails, rdma, s
 from .facts import NodeFacts
 from .raw import CheckOutput, NodeProbe
 
-# Each returns the fields of NodeFacts that its check fills.
+# Each returns the fields of NodeFacts that its check fills, and as "gap" anything that it could not see.
 READERS: dict[str, Callable[[CheckOutput], dict[str, Any]]] = {
     "host": host.read,
     "versions": versions.read,
@@ -40,6 +40,7 @@ def read_facts(probe: NodeProbe, past: NodeFacts | None = None) -> NodeFacts:
         try:
             if check.outputs and check.problem != "absent":
                 fields |= reader(check)
+                reason = fields.pop("gap", None) or reason
         except (ValueError, LookupError, ArithmeticError) as error:  # a node's output is untrusted
             reason = reason or f"Its output was not understood: {str(error)[:200]}"
         if reason:

@@ -76,7 +76,7 @@ def _document(health: Health, hosts: Sequence[Host]) -> dict[str, Any]:
     nodes = [
         {
             "host": bare[label],
-            "reachable": facts.reachable,
+            "reachable": None if facts.failure and facts.failure.kind == "kept-out" else facts.reachable,
             "node": label,
             "status": health.status(label),
             "not_checked": facts.not_checked,

@@ -28,7 +28,6 @@ DEAD = (
     Problem.CONNECTION_LOST,
     Problem.DEADLINE,
 )
-_KEPT_OUT = ("pam_slurm", "you have no active jobs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,11 +96,10 @@ def _storable(checks: dict[str, CheckOutput]) -> dict[str, CheckOutput]:
 
 
 def _failure(error: NodeError) -> Failure:
-    if any(words in error.detail for words in _KEPT_OUT):
-        return Failure(
-            kind="kept-out", message=f"{error.detail.rstrip('.')}. Check it from inside a job there."
-        )
-    return Failure(kind="dead" if error.problem in DEAD else "not-probed", message=str(error))
+    kind = (
+        "dead" if error.problem in DEAD else "kept-out" if error.problem is Problem.KEPT_OUT else "not-probed"
+    )
+    return Failure(kind=kind, message=str(error), problem=error.problem.value)
 
 
 @functools.cache

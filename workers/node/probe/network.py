@@ -25,7 +25,15 @@ _FILES = (
     "device",
     "master/uevent",
 )
-_COUNTERS = ("rx_packets", "tx_packets", "rx_errors", "tx_errors", "rx_dropped", "tx_dropped")
+_COUNTERS = (
+    "rx_packets",
+    "tx_packets",
+    "rx_errors",
+    "tx_errors",
+    "rx_dropped",
+    "tx_dropped",
+    "rx_missed_errors",
+)
 
 
 def _names() -> List[str]:

@@ -15,6 +15,7 @@ _FILES = (
     "*/ports/*/state",
     "*/ports/*/phys_state",
     "*/ports/*/rate",
+    "*/ports/*/lid",
     "*/ports/*/link_layer",
     "*/ports/*/gid_attrs/ndevs/0",
     "*/ports/*/counters/*",

@@ -1,0 +1,1 @@
+"""Which nodes are fit to train on: probes, their findings over time, and the pages that show them."""

@@ -1,0 +1,142 @@
+"""The state of every node, and of every cluster, in a fixed number of queries."""
+
+import datetime
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from analysis.findings import Finding, Severity
+from analysis.health.judge import node_status, summarise
+from analysis.hostlist import compress_hostlist
+from analysis.tools.peers import grouped
+from fabweb.clusters.models import Cluster, Node
+from fabweb.health.models import FindingRecord
+from workers.remote.hosts import Host
+
+STALE_AFTER = datetime.timedelta(hours=26)  # a nightly check, with room for a late start
+# Each status, the worst first, with its tone in the stylesheet and its name.
+STATUSES = {
+    "critical": ("critical", "Critical"),
+    "warning": ("warning", "Warning"),
+    "unknown": ("unknown", "Not checked"),
+    "stale": ("neutral", "Stale"),
+    "ok": ("ok", "Healthy"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState:
+    pk: int
+    cluster_id: int
+    name: str
+    label: str
+    probed_at: datetime.datetime | None
+    is_stale: bool
+    status: str
+    findings: Sequence[Finding]  # open and not silenced, the worst first, without their evidence
+
+    @property
+    def tone(self) -> str:
+        return STATUSES[self.status][0]
+
+    @property
+    def word(self) -> str:
+        return STATUSES[self.status][1]
+
+    @property
+    def faults(self) -> str:
+        return ", ".join(dict.fromkeys(f.code for f in self.findings if f.severity is not Severity.INFO))
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    """One code at one severity, on however many nodes."""
+
+    example: Finding
+    hosts: str
+    node_count: int
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    cluster: Cluster
+    nodes: Sequence[NodeState]
+
+    @property
+    def counts(self) -> list[tuple[str, str, str, int]]:
+        """Status, tone, name and number of nodes, for the statuses that occur."""
+        counts = Counter(node.status for node in self.nodes)
+        return [(status, *look, counts[status]) for status, look in STATUSES.items() if counts[status]]
+
+    @property
+    def status(self) -> str:
+        return self.counts[0][0] if self.nodes else "unknown"
+
+    @property
+    def tone(self) -> str:
+        return STATUSES[self.status][0]
+
+    @property
+    def word(self) -> str:
+        return STATUSES[self.status][1]
+
+    @property
+    def times(self) -> list[datetime.datetime]:
+        return sorted(node.probed_at for node in self.nodes if node.probed_at)
+
+    @property
+    def sentence(self) -> str:
+        if not self.times:
+            return "Its nodes have not been checked yet."
+        return summarise(Counter(node.status for node in self.nodes))
+
+    @property
+    def exclude(self) -> str:
+        return compress_hostlist(node.name for node in self.nodes if node.status in ("critical", "warning"))
+
+    @property
+    def groups(self) -> list[FindingGroup]:
+        return group_findings(finding for node in self.nodes for finding in node.findings)
+
+
+def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
+    groups = []
+    for alike in grouped(findings, lambda finding: (finding.code, finding.severity)).values():
+        hosts = {finding.host or "" for finding in alike}
+        groups.append(FindingGroup(alike[0], compress_hostlist(hosts), len(hosts)))
+    return sorted(groups, key=lambda group: (-group.example.severity.weight, -group.node_count))
+
+
+def node_states(cluster: Cluster) -> list[NodeState]:
+    return states_of(cluster.active_nodes())
+
+
+def cluster_states() -> list[ClusterState]:
+    """The worst first."""
+    by_cluster = grouped(states_of(Node.objects.filter(is_active=True)), lambda node: node.cluster_id)
+    states = [ClusterState(cluster, by_cluster.get(cluster.pk, [])) for cluster in Cluster.objects.all()]
+    return sorted(states, key=lambda s: (list(STATUSES).index(s.status), -s.counts[0][3] if s.nodes else 0))
+
+
+def states_of(nodes: QuerySet[Node]) -> list[NodeState]:
+    records = FindingRecord.objects.open().unsilenced().filter(node__in=nodes).order_by("pk")
+    by_node = defaultdict(list)
+    for node_id, *finding in records.values_list("node", "code", "severity", "subject", "summary"):
+        by_node[node_id].append(finding)
+    stale_before, states = timezone.now() - STALE_AFTER, []
+    rows = nodes.values_list("pk", "cluster", "name", "port", "health__probed_at", "health__answered")
+    for pk, cluster_id, name, port, probed_at, answered in rows:
+        label = str(Host(name, port=port))
+        findings = [
+            Finding(code=code, severity=Severity(severity), subject=subject, summary=summary, host=label)
+            for code, severity, subject, summary in by_node[pk]
+        ]
+        findings.sort(key=lambda finding: -finding.severity.weight)
+        is_stale = probed_at is not None and probed_at < stale_before
+        status = node_status(bool(answered), findings)
+        status = "stale" if is_stale and status == "ok" else status
+        states.append(NodeState(pk, cluster_id, name, label, probed_at, is_stale, status, findings))
+    return states

@@ -1,0 +1,129 @@
+"""What health adds to the home page, and to the pages of clusters, nodes and runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from django.http import HttpRequest
+from django.urls import reverse
+
+from analysis.health.raw import CHECK_TITLES
+from analysis.hostlist import compress_hostlist
+from analysis.tools.peers import grouped
+from fabweb.clusters.models import Cluster, Node
+from fabweb.health.acceptance import checklist_rows, cluster_checklist
+from fabweb.health.fact_sheet import fact_sheet
+from fabweb.health.forms import NodeFilterForm
+from fabweb.health.kinds import CHECK
+from fabweb.health.models import FindingRecord, NodeHealth
+from fabweb.health.overview import (
+    STATUSES,
+    ClusterState,
+    NodeState,
+    cluster_states,
+    group_findings,
+    node_states,
+    states_of,
+)
+from fabweb.runs.models import Run
+from fabweb.shell.slots import panel
+
+Context = dict[str, Any] | None
+MAX_NAMED_TILES = 96  # more than this and the names no longer fit on a screen
+MAX_LISTED = 30
+HISTORY = 60
+
+
+@panel("home", "health/home.html", order=20)
+def clusters(request: HttpRequest, subject: None) -> Context:
+    return {"states": cluster_states()}
+
+
+@panel("cluster.actions", "health/check_button.html", order=10)
+def check_cluster_button(request: HttpRequest, cluster: Cluster) -> Context:
+    return {"action": reverse("health:check", args=[cluster.pk]), "label": "Check nodes"}
+
+
+@panel("node.actions", "health/check_button.html", order=10)
+def check_node_button(request: HttpRequest, node: Node) -> Context:
+    action = reverse("health:check_node", args=[node.pk])
+    return {"action": action, "label": "Check this node"} if node.is_active else None
+
+
+@panel("cluster", "health/cluster.html", order=10)
+def cluster_health(request: HttpRequest, cluster: Cluster) -> Context:
+    state = ClusterState(cluster, node_states(cluster))
+    form = NodeFilterForm(request.GET)
+    shown = form.apply(state.nodes)
+    return {
+        "state": state,
+        "groups": (groups := state.groups),
+        "codes": sorted({group.example.code for group in groups}),
+        "form": form,
+        "shown": shown,
+        "is_dense": len(shown) > MAX_NAMED_TILES,
+        # One reverse() for each of a thousand tiles would take longer than the rest of the page.
+        "node_url": reverse("clusters:node", args=[cluster.pk, 0]).removesuffix("0/"),
+        "checklist": checklist_rows(cluster_checklist(cluster, state.nodes)),
+        "gaps": _gaps(cluster, state.nodes),
+    }
+
+
+def _gaps(cluster: Cluster, states: Sequence[NodeState]) -> list[dict[str, str]]:
+    stored = dict(NodeHealth.objects.filter(node__cluster=cluster).values_list("node", "not_checked"))
+    gaps = [(gap, state.label) for state in states for gap in stored.get(state.pk, {}).items()]
+    commonest = sorted(grouped(gaps, lambda entry: entry[0]).items(), key=lambda group: -len(group[1]))
+    return [
+        {
+            "title": CHECK_TITLES[check],
+            "reason": reason,
+            "hosts": compress_hostlist(host for _, host in group),
+        }
+        for (check, reason), group in commonest[:MAX_LISTED]
+    ]
+
+
+@panel("node", "health/node.html", order=10)
+def node_health(request: HttpRequest, node: Node) -> Context:
+    state = states_of(Node.objects.filter(pk=node.pk))[0]
+    health = (
+        NodeHealth.objects.filter(node=node)
+        .select_related("last_answer")
+        .defer("last_answer__packed_raw")
+        .first()
+    )
+    answer = health.last_answer if health else None
+    facts = answer.facts() if answer else None
+    records = FindingRecord.objects.filter(node=node).select_related("silenced_by", "node")
+    history = node.probes.defer("packed_facts", "packed_raw")[:HISTORY]
+    return {
+        "state": state,
+        "health": health,
+        "answer": answer,
+        "open": sorted(records.open(), key=lambda record: (record.is_silenced, -record.weight)),
+        "cleared": records.exclude(cleared_at=None).order_by("-cleared_at")[:MAX_LISTED],
+        "gaps": [(CHECK_TITLES[check], why) for check, why in facts.not_checked.items()] if facts else [],
+        "sheet": fact_sheet(facts) if facts else None,
+        "history": [(probe, *STATUSES[probe.status]) for probe in history][::-1],
+    }
+
+
+@panel("run", "health/run.html", order=70)
+def run_health(request: HttpRequest, run: Run) -> Context:
+    """A check's result, or the state of the nodes as another kind of run found them."""
+    rows = run.probes.select_related("node").defer("packed_facts", "packed_raw").order_by("probed_at")
+    latest = sorted({probe.node_id: probe for probe in rows}.values(), key=lambda probe: probe.node.position)
+    if not latest:
+        return None
+    counts = Counter(probe.status for probe in latest)
+    worst = next(status for status in STATUSES if counts[status])
+    found = [(probe, finding) for probe in latest for finding in probe.heard_findings]
+    found.sort(key=lambda entry: -entry[1].severity.weight)
+    return {
+        "is_check": run.kind == CHECK,
+        "look": STATUSES[worst],
+        "counts": [(*look, counts[status]) for status, look in STATUSES.items() if counts[status]],
+        "found": found[:MAX_LISTED],
+        "more": group_findings(finding for _, finding in found[MAX_LISTED:]),
+        "exclude": compress_hostlist(p.node.name for p in latest if p.status in ("critical", "warning")),
+    }
