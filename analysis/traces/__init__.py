@@ -125,7 +125,8 @@ def _not_traces(names: Sequence[str]) -> list[str]:
 def _why_nothing(given: Sequence[Path], loaded: Loaded) -> str:
     reasons = [*loaded.problems, *_not_traces(loaded.foreign)]
     if not reasons:
-        return f"There is no file in {some_of([path.name or str(path) for path in given]) or 'an empty list of paths'}."
+        folders = some_of([path.name or str(path) for path in given])
+        return f"There is no file in {folders}." if given else "No path was given."
     if len(reasons) == 1:
         return reasons[0]
     more = f" And {len(reasons) - 3:,} more." if len(reasons) > 3 else ""

@@ -39,7 +39,7 @@ def latest_attempt(traces: Sequence[RankTrace], warnings: list[str]) -> list[Ran
     kept = {id(trace) for life in lives for trace in life}
     if others := [trace.source for trace in chosen if id(trace) not in kept]:
         warnings.append(
-            f"Only the latest attempt was analysed. From another attempt or job, and left out: {some_of(others)}."
+            f"Only the latest attempt was analysed; from another attempt or job: {some_of(others)}."
         )
     return sorted((_joined(life, warnings) for life in lives), key=lambda trace: trace.rank or 0)
 

@@ -14,10 +14,10 @@ from .replay import Replay
 from .report import Fabric, FabricRow, Grid
 
 MAX_ROWS = 100
-# On any cluster fabric, a message below the first size is all latency and one above the second all bandwidth.
+# On any fabric, a message below the first size is all latency and one above the second all bandwidth.
 SMALL_BYTES = 64 * 1024
 LARGE_BYTES = 4 * 1024**2
-# Between them, with no small message to go by: TCP on a busy host takes up to this long for each hop of a ring.
+# Between them, with no small message to go by: TCP on a busy host takes this long for each hop of a ring.
 MAX_HOP_MS = 1.0
 
 _RING = "algbw x (n-1)/n"

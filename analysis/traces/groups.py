@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, islice, pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .intervals import Times
 from .job import Job
-from .model import Group, Operation
+from .model import Group, Kind, Operation
 
 # Enough ranks, peers and layouts to tell groups apart, and few enough to cost nothing in a large job.
 SAMPLED_RANKS = 8
@@ -27,12 +28,13 @@ class Layout:
     operations: Sequence[Operation]  # of the whole job, with their groups filled in
     of_rank: Sequence[NDArray[np.int32]]  # for each rank, its operations' places among those
     role: NDArray[np.intp]  # for each rank: its pipeline stage, or 0
+    microbatches: int | None  # in a step of a pipeline, where its messages show them
 
     @property
     def pipelined(self) -> bool:
         return bool(self.role.any())
 
-    @property
+    @cached_property
     def peers(self) -> list[NDArray[np.intp]]:
         """The rows of each role."""
         order = np.argsort(self.role, kind="stable")
@@ -54,7 +56,11 @@ def find_layout(job: Job) -> Layout:
             own.append(numbers.setdefault(operation, len(numbers)))
         of_rank.append(np.array(own, np.int32))
     operations = list(numbers)
-    return Layout(operations, of_rank, _roles(job, operations, of_rank))
+    patterns = _message_patterns(job, operations, of_rank)
+    role = _roles(patterns, operations, of_rank) if any(patterns) else np.zeros(len(job.traces), np.intp)
+    # The first and the last stage each receive one message for every micro-batch.
+    microbatches = min(pattern.count(Kind.RECV) for pattern in patterns) if role.any() else 0
+    return Layout(operations, of_rank, role, microbatches or None)
 
 
 def _key(operation: Operation, backend: str | None) -> Hashable:
@@ -113,26 +119,29 @@ def _spread(own: dict[tuple[int, int], float], theirs: dict[tuple[int, int], flo
     return float(np.percentile(np.abs(gaps - np.median(gaps)), 75)) + TIMER_NOISE_MS
 
 
-def _roles(
+def _message_patterns(
     job: Job, operations: Sequence[Operation], of_rank: Sequence[NDArray[np.int32]]
-) -> NDArray[np.intp]:
-    """Ranks share a stage when they send and receive alike and reduce large tensors together."""
+) -> list[bytes]:
     kinds = np.array([op.kind if op.kind.point_to_point else 0 for op in operations], np.uint8)
-    patterns = [
+    if not kinds.any():
+        return []
+    return [
         _pattern(kinds[own[trace.collectives["operation"]]], trace.collectives["step"], len(job.numbers))
         for trace, own in zip(job.traces, of_rank, strict=True)
-        if kinds.any()
     ]
-    if not any(patterns):
-        return np.zeros(len(job.traces), np.intp)
 
+
+def _roles(
+    patterns: Sequence[bytes], operations: Sequence[Operation], of_rank: Sequence[NDArray[np.int32]]
+) -> NDArray[np.intp]:
+    """Ranks share a stage when they send and receive alike and reduce large tensors together."""
     joins = [
         op.group is not None
         and op.kind.ends_together
         and (op.size_bytes is None or op.size_bytes > SCALAR_BYTES)
         for op in operations
     ]
-    leader = list(range(len(job.traces)))
+    leader = list(range(len(patterns)))
 
     def find(row: int) -> int:
         while leader[row] != row:

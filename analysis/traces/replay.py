@@ -1,7 +1,7 @@
 """The recorded steps run again with some ranks' times changed.
 
-A step lasts as long as its most loaded rank, plus whatever else was measured in it (a pipeline's
-bubble, wake-ups). Replaying changes the first part and keeps the second.
+A step lasts as long as its most loaded rank, and a pipeline's bubble, plus whatever else was measured
+in it (jitter, wake-ups). Replaying changes the first two and keeps the rest.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,7 @@ class Load:
     """What each rank has to do in each used step, by `Phase`. Communication is transfer, never waiting."""
 
     phases: tuple[Grid, ...]
+    layout: Layout
 
     def __getitem__(self, phase: Phase) -> Grid:
         return self.phases[phase]
@@ -44,6 +45,11 @@ class Load:
         during = self[Phase.COMPUTE] + self[Phase.COMMUNICATION]
         in_turn = before.max(axis=0) + during.max(axis=0)
         side_by_side = np.add(before, during, out=before).max(axis=0)
+        if self.layout.microbatches:
+            # While a pipeline fills and drains, one micro-batch also passes through each other stage.
+            stages = np.array([self[Phase.COMPUTE][rows].max(axis=0) for rows in self.layout.peers])
+            bubble = (stages.sum(axis=0) - stages.max(axis=0)) / self.layout.microbatches
+            in_turn, side_by_side = in_turn + bubble, side_by_side + bubble
         return (side_by_side + serial_share * (in_turn - side_by_side)).astype(float)
 
 
@@ -75,7 +81,8 @@ def build_replay(job: Job, layout: Layout, matches: Matches, used: NDArray[np.bo
             _mended(_known(job.compute_ms[:, columns]), lost, layout.peers),
             matches.transfer_ms[:, columns],
             _mended(other, lost, layout.peers),
-        )
+        ),
+        layout,
     )
     step_ms = float(job.step_ms[:, columns].mean(dtype=float))
     side_by_side, in_turn = (float(load.critical_ms(share).mean()) for share in (0, 1))

@@ -128,8 +128,8 @@ def caveats(job: Job, matches: Matches, used: Mask) -> Iterator[str]:
         yield f"Set aside as warm-up: {name_ranks(job.numbers[~used].tolist()).replace('rank', 'step')}."
     if len(lossy := np.flatnonzero(matches.lost_events.any(axis=1))):
         yield (
-            f"Events were lost on {name_ranks(job.ranks[row] for row in lossy)}: some steps lack collectives that "
-            "other ranks have. Compute and idle time in those steps count against no rank."
+            f"Events were lost on {name_ranks(job.ranks[row] for row in lossy)}: some steps lack "
+            "collectives that other ranks have. Compute and idle time in those steps count against no rank."
         )
     if matches.unmatched_share > NOTABLE_UNMATCHED_SHARE:
         yield f"{matches.unmatched_share:.0%} of the collectives could not be matched across ranks."

@@ -84,7 +84,7 @@ def _price(evidence: Evidence, suspect: Suspect, suspects: Sequence[Suspect]) ->
         rest = _without(rivals, replay.load)
         cost_ms = max(cost_ms, replay.saved_ms(suspect.remove(rest)) - replay.saved_ms(rest))
     elif suspect.cause not in _LATE_RANKS and suspect.cause is not Cause.TRANSIENT:
-        # Hiding every loader or evening out all work also cures a straggler, but that gain is the straggler's.
+        # Hiding every loader or evening out all work also cures a straggler, whose gain that is.
         rivals += [other for other in suspects if other.cause is Cause.TRANSIENT]
         if rivals:
             rest = _without(rivals, replay.load)
@@ -172,8 +172,8 @@ def _unexplained(evidence: Evidence) -> Verdict | None:
         return None
     return Verdict(
         cause=Cause.UNKNOWN,
-        summary=f"Compute is only {duration(compute_ms)} of each {duration(evidence.step_ms)} step, but no one "
-        "cause stands out from the noise; capture more steps on every rank.",
+        summary=f"Compute is only {duration(compute_ms)} of each {duration(evidence.step_ms)} step, but no "
+        "one cause stands out from the noise; capture more steps on every rank.",
         next_step="Capture more steps on every rank.",
     )
 
@@ -185,7 +185,8 @@ def _healthy(evidence: Evidence) -> Verdict:
     if evidence.layout.pipelined:
         return Verdict(
             cause=Cause.NONE,
-            summary=f"No rank or stage holds the job up: {fills}, and most of the rest is the pipeline's bubble.",
+            summary=f"No rank or stage holds the job up: {fills}, "
+            "and the pipeline's bubble is most of the rest.",
             next_step="More micro-batches or an interleaved schedule would shrink the bubble.",
         )
     who = "No rank" if job.complete else f"None of the {len(job.traces):,} ranks captured"

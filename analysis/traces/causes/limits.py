@@ -21,6 +21,9 @@ HOST_SHARE = 0.10
 DEVICE_IDLE_SHARE = 0.15  # a busy GPU also has copies, and gaps between its kernels
 TRANSFER_SHARE = 0.20  # the last bucket of gradients can never be hidden
 NOTABLE_TRANSFER_SHARE = 0.15
+# Less will do where the fabric is busy for much of the step, for then it cannot keep up with compute.
+BUSY_FABRIC_SHARE = 0.30
+BUSY_TRANSFER_SHARE = 0.10
 IMBALANCE_SHARE = 0.08
 # With events lost from more steps than this, idle time may only be the events that are missing.
 MAX_LOSSY_SHARE = 0.25
@@ -94,9 +97,11 @@ def find_host_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Su
 def find_fabric_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Suspect]:
     """With ranks missing, all those present may be waiting for one of them."""
     transfer_ms = float((load.critical_ms() - load.without(Phase.COMMUNICATION).critical_ms())[steady].mean())
-    if not evidence.job.complete or transfer_ms < NOTABLE_TRANSFER_SHARE * evidence.step_ms:
+    fabric, share = evidence.fabric, transfer_ms / evidence.step_ms
+    busy = (fabric.transfer_ms or 0) >= BUSY_FABRIC_SHARE * evidence.step_ms
+    limiting = share >= (BUSY_TRANSFER_SHARE if busy else TRANSFER_SHARE)
+    if not evidence.job.complete or not (limiting or share >= NOTABLE_TRANSFER_SHARE):
         return
-    fabric = evidence.fabric
     notes = [fabric.summary] if fabric.summary else []
     if fabric.rows and fabric.rows[0].group_ranks:
         notes.append(f"The slowest group is {name_ranks(fabric.rows[0].group_ranks)}.")
@@ -110,7 +115,7 @@ def find_fabric_limit(evidence: Evidence, load: Load, steady: Mask) -> Iterator[
         next_step=next_step,
         remove=lambda load: load.without(Phase.COMMUNICATION),
         remedy="All transfer hidden, the most that a fabric can give",
-        minor=transfer_ms < TRANSFER_SHARE * evidence.step_ms,
+        minor=not limiting,
     )
 
 
@@ -124,8 +129,10 @@ def find_imbalance(evidence: Evidence, load: Load, steady: Mask) -> Iterator[Sus
     waits_ms = (job.communication_ms.mean(axis=0) - evidence.matches.transfer_ms.mean(axis=0))[evidence.used]
     waited_ms = float(np.nan_to_num(waits_ms[steady].mean(), nan=np.inf))
     threshold_ms = IMBALANCE_SHARE * evidence.step_ms
-    often = (cost_ms > threshold_ms / 2).mean() > HABIT_SHARE_OF_STEPS
-    if not often or min(cost_ms.mean(), 2 * waited_ms) < threshold_ms:
+    # Noise has a long tail, so the mean has to be twice as large as the median would.
+    often = (cost_ms > threshold_ms).mean() > HABIT_SHARE_OF_STEPS
+    typical_ms = max(float(np.median(cost_ms)), often * float(cost_ms.mean()) / 2)
+    if min(typical_ms, 2 * waited_ms) < threshold_ms:
         return
     work = load.work()[:, steady]
     for peers in roles:

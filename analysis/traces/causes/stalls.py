@@ -39,11 +39,15 @@ _WHERE = {
 
 def stalled_steps(evidence: Evidence) -> Mask:
     """By load and not by duration: a stall after one rank's collective lengthens its peers' next step."""
-    critical = evidence.replay.load.critical_ms()
-    usual = np.median(critical)
-    stalled = critical - usual > max(
-        STALL_SHARE * _usual_step_ms(evidence), STALL_SIGMAS * robust_sigma(critical)
-    )
+    load, least_ms = evidence.replay.load, STALL_SHARE * _usual_step_ms(evidence)
+
+    def spikes(times: NDArray[np.floating]) -> Mask:
+        return times - np.median(times) > max(least_ms, STALL_SIGMAS * robust_sigma(times))
+
+    critical = load.critical_ms()
+    # A spike in a quiet phase is plain even where another phase makes the steps noisy.
+    in_one_phase = np.any([spikes(times.max(axis=0)) for times in load.phases], axis=0)
+    stalled = spikes(critical) | (in_one_phase & (critical - np.median(critical) > least_ms / 2))
     few = len(critical) >= MIN_STEPS and stalled.sum() <= max(HABIT_SHARE_OF_STEPS * len(critical), 1)
     return stalled if few and not _routine(evidence, stalled) else np.zeros_like(stalled)
 
@@ -53,7 +57,7 @@ def _usual_step_ms(evidence: Evidence) -> float:
 
 
 def _routine(evidence: Evidence, stalled: Mask) -> bool:
-    """Checkpoints on all ranks, or loaders that all run dry every so many steps, are the job's normal pace."""
+    """Checkpoints on all ranks, or loaders that all run dry at intervals, are the job's normal pace."""
     if stalled.sum() < 2 or len(_culprits(evidence, stalled)):
         return False
     critical = evidence.replay.load.critical_ms()
@@ -125,4 +129,6 @@ def _without_stalls(stalled: Mask, load: Load) -> Load:
     """Each stalled step becomes a copy of an ordinary one."""
     critical = load.critical_ms()
     ordinary = np.flatnonzero(~stalled)[np.abs(critical[~stalled] - critical[~stalled].mean()).argmin()]
-    return Load(tuple(np.where(stalled, times[:, ordinary, None], times) for times in load.phases))
+    return Load(
+        tuple(np.where(stalled, times[:, ordinary, None], times) for times in load.phases), load.layout
+    )

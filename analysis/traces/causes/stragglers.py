@@ -31,8 +31,8 @@ _CAUSES = {
 _NEXT_STEPS = {
     Phase.DATALOADER: "Check that node's storage, free cores and dataloader workers, and whether its shard "
     "of the data is heavier.",
-    Phase.COMPUTE: "Check that device's clocks, temperature and memory errors with `fabweb check`, and whether "
-    "it shares the device or gets larger batches.",
+    Phase.COMPUTE: "Check that device's clocks, temperature and memory errors with `fabweb check`, and "
+    "whether it shares the device or gets larger batches.",
     Phase.OTHER: "Look for work that only it does (logging, checkpoints, garbage collection), and for other "
     "processes on its cores.",
 }
@@ -91,6 +91,7 @@ def _straggler(
     rows = np.sort(np.concatenate([rows for rows, _ in late]))
     normal = np.concatenate([normal for _, normal in late])
     ranks, times = evidence.ranks(rows), evidence.replay.load[phase]
+    label = "Host time" if phase is Phase.OTHER else phase.name.capitalize()
     its, excess = "its" if len(rows) == 1 else "their", duration(excess_ms)
     span = evidence.span_behind(ranks, excess_ms) if phase is not Phase.DATALOADER else None
     no_loader_spans = phase is Phase.OTHER and np.isnan(job.dataloader_ms[rows, 0]).all()
@@ -106,7 +107,7 @@ def _straggler(
         return duration(float(grid[chosen].mean(where=evidence.used)))
 
     notes = [
-        f"{phase.name.capitalize()}: {duration(float(times[rows].mean()))} a step on {name_ranks(ranks)}, "
+        f"{label}: {duration(float(times[rows].mean()))} a step on {name_ranks(ranks)}, "
         f"{duration(float(times[normal].mean()))} on {its} peers.",
         lateness,
     ]
@@ -126,7 +127,7 @@ def _straggler(
         evidence=tuple(notes),
         next_step=_NEXT_STEPS[phase],
         remove=partial(_brought_to_peers, phase, late),
-        remedy=f"{phase.name.capitalize().replace('Other', 'Host time')} of {name_ranks(ranks)} as on {its} peers",
+        remedy=f"{label} of {name_ranks(ranks)} as on {its} peers",
     )
 
 
@@ -166,7 +167,8 @@ def find_long_stage(evidence: Evidence, load: Load, steady: NDArray[np.bool_]) -
         what=f"pipeline {names} ({evidence.place(rows)}) {conjugate('work', found.rows)} "
         f"{duration(float(found.excess_ms.mean()))} a step longer than the other stages",
         evidence=(
-            f"Work per step: {duration(means[found.rows].mean())}, against {duration(means[found.normal].mean())}.",
+            f"Work per step: {duration(means[found.rows].mean())}, "
+            f"against {duration(means[found.normal].mean())} on the other stages.",
         ),
         next_step="Move layers from that stage to the others; if they already match, check its devices.",
         remove=partial(_stages_evened, phases, stages),
