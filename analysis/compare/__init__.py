@@ -10,30 +10,38 @@ from numpy.typing import NDArray
 from ..averages import known_mean
 from ..findings import Finding, Severity
 from ..traces import Report, analyze
+from ..traces.report import Cause
 from ..wording import duration
 from . import changes
-from .explain import explain, reason
-from .noise import MIN_STEPS, noise_ms
+from .explain import explain, explain_stalls, reason
+from .noise import MIN_STEPS, noise_ms, without_stalls
 from .records import Comparison, Outcome, RunSummary
 
 __all__ = ["Comparison", "Outcome", "compare", "each_step_ms"]
 
 Run = Report | str | os.PathLike[str]
 CRITICAL_SHARE = 0.25  # of the earlier step
+SAME_SHARE = 0.1  # runs further apart than this are not called the same, however noisy they are
 
 
 def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Comparison:
     """Each run is a report, or a path that `analyze` reads."""
     before, after = _as_report(before, executor), _as_report(after, executor)
     change_ms = after.step_ms - before.step_ms
-    margin_ms = noise_ms(each_step_ms(before), each_step_ms(after), before.step_ms)
-    outcome = _outcome(change_ms, margin_ms)
     runs = changes.comparable_phases(before, after)
+    faster, slower = runs if change_ms > 0 else runs[::-1]
+    # Stalls that only the slower run has are the change itself, not noise around it.
+    stalls = slower.report.verdict.cause == Cause.TRANSIENT != faster.report.verdict.cause
+    slower_ms = without_stalls(each_step_ms(slower.report)) if stalls else each_step_ms(slower.report)
+    margin_ms = noise_ms(each_step_ms(faster.report), slower_ms, before.step_ms)
+    outcome = _outcome(change_ms, margin_ms, before.step_ms)
     phases = tuple(changes.phase_changes(*runs))
     ranks = tuple(changes.rank_changes(*runs))
     collectives = tuple(changes.collective_changes(before, after))
     changed = outcome in (Outcome.SLOWER, Outcome.FASTER)
     explanation = explain(change_ms, runs, phases, ranks, collectives) if changed else None
+    if changed and stalls and abs(slower_ms.mean() - faster.report.step_ms) < abs(change_ms) / 2:
+        explanation = explain_stalls(runs, slower)
 
     share = change_ms / before.step_ms
     went = f"The step went from {duration(before.step_ms)} to {duration(after.step_ms)}"
@@ -42,6 +50,10 @@ def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Com
         summary = f"{went} ({share:+.0%}): {reason(explanation, every_rank)}."
     elif outcome is Outcome.SAME:
         summary = f"{went}, which is within the noise of \u00b1{duration(margin_ms)}."
+    elif margin_ms is not None:
+        summary = (
+            f"{went}, but steps vary too much to tell (\u00b1{duration(margin_ms)}): capture more of them."
+        )
     else:
         summary = f"{went}, but telling that from noise takes {MIN_STEPS} or more steps of each run."
     regression = Finding(
@@ -57,7 +69,7 @@ def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Com
         change_ms=change_ms,
         change_share=share,
         noise_ms=margin_ms,
-        beyond_noise=None if margin_ms is None else changed,
+        beyond_noise=None if outcome is Outcome.UNKNOWN else changed,
         explanation=explanation,
         before=_summary(before),
         after=_summary(after),
@@ -79,11 +91,11 @@ def _as_report(run: Run, executor: Executor | None) -> Report:
     return run if isinstance(run, Report) else analyze(run, executor=executor)
 
 
-def _outcome(change_ms: float, margin_ms: float | None) -> Outcome:
+def _outcome(change_ms: float, margin_ms: float | None, step_ms: float) -> Outcome:
     if margin_ms is None:
         return Outcome.UNKNOWN
     if abs(change_ms) <= margin_ms:
-        return Outcome.SAME
+        return Outcome.SAME if abs(change_ms) <= SAME_SHARE * step_ms else Outcome.UNKNOWN
     return Outcome.SLOWER if change_ms > 0 else Outcome.FASTER
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..averages import known_mean
 from ..wording import duration, name_ranks
 from .changes import OWN_PHASES, Phases, typical_change_ms
 from .records import CollectiveChange, Explanation, PhaseChange, RankChange
@@ -48,6 +51,22 @@ def explain(
     return best if best and best.change_ms / change_ms >= EXPLAINS_SHARE else None
 
 
+def explain_stalls(runs: tuple[Phases, Phases], stalling: Phases) -> Explanation:
+    """Stalls are too rare to stand out of a rank's noise, so the ranks come from the run's own verdict."""
+    ranks = stalling.report.verdict.ranks
+    rows = np.isin(stalling.report.ranks_seen, ranks) if ranks else slice(None)
+    calm = runs[0] if stalling is runs[1] else runs[1]
+    extra_ms = {
+        phase: float(
+            known_mean(stalling.each_rank_ms(phase)[rows], 0) - known_mean(calm.each_rank_ms(phase), 0)
+        )
+        for phase in stalling.times_ms
+    }
+    phase = max(extra_ms, key=lambda phase: np.nan_to_num(extra_ms[phase]))
+    sign = 1 if calm is runs[0] else -1
+    return Explanation(phase=phase, change_ms=sign * extra_ms[phase], ranks=ranks, stalls=True)
+
+
 def _main_collective(collectives: Sequence[CollectiveChange], moved_ms: float) -> str | None:
     totals_ms: dict[str, float] = {}
     for change in collectives:
@@ -67,4 +86,5 @@ def reason(explanation: Explanation | None, every_rank: bool) -> str:
     elif explanation.phase in OWN_PHASES:
         where = " across the ranks" if every_rank else " across the ranks traced"
     verb = "grew" if explanation.change_ms > 0 else "fell"
-    return f"{_PHASE_WORDS[explanation.phase]}{where} {verb} by {duration(abs(explanation.change_ms))}"
+    moved = f"{_PHASE_WORDS[explanation.phase]}{where} {verb} by {duration(abs(explanation.change_ms))}"
+    return moved + ", mostly in a few stalled steps" * explanation.stalls

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 MIN_STEPS = 3
 BATCHES = 10  # neighbouring steps are alike, so the means of batches count as the samples
 DRIFT_SHARE = 0.02  # of the step: two launches of one job differ by this, which neither run can show
+STALL_RATIO = 1.5  # of the median step
 # Student's t, two-sided 99%, for 2 to 9 degrees of freedom.
 _T_99 = (9.925, 5.841, 4.604, 4.032, 3.707, 3.499, 3.355, 3.250)
 
@@ -23,3 +24,7 @@ def noise_ms(before_ms: NDArray[np.floating], after_ms: NDArray[np.floating], st
         error_ms = np.std(means_ms, ddof=1) / math.sqrt(len(means_ms))
         margins_ms.append(_T_99[len(means_ms) - MIN_STEPS] * float(error_ms))
     return max(math.hypot(*margins_ms), DRIFT_SHARE * step_ms)
+
+
+def without_stalls(step_ms: NDArray[np.float64]) -> NDArray[np.float64]:
+    return step_ms[step_ms <= STALL_RATIO * np.nanmedian(step_ms)]

@@ -12,7 +12,7 @@ class Outcome(StrEnum):
     SLOWER = "slower"
     FASTER = "faster"
     SAME = "same"  # within noise
-    UNKNOWN = "unknown"  # too few steps to know the noise
+    UNKNOWN = "unknown"  # too few steps, or too uneven ones, to tell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +73,7 @@ class Explanation:
     change_ms: float
     ranks: tuple[int, ...] = ()  # empty when the change is on all of them
     collective: str | None = None
+    stalls: bool = False  # a few steps hold most of the change
 
 
 @dataclass(frozen=True, kw_only=True)

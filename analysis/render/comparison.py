@@ -58,8 +58,9 @@ def _phases(comparison: Comparison) -> Figure:
     ]
     layout = {
         "barmode": "stack",
-        "height": 190,
-        "legend": {"traceorder": "normal"},
+        "height": 170,
+        "margin": {"t": 20},
+        "showlegend": False,
         "xaxis": time_axis("ms a step"),
         "yaxis": {"autorange": "reversed", "fixedrange": True, "ticksuffix": " "},
     }

@@ -16,11 +16,13 @@ MAX_HEAT_COLUMNS = 200
 MAX_POINTS = 500
 HEAT_RANGE_SHARE = 0.25  # of the step: the least that the colours span, so that noise stays pale
 
+_TRANSFER_OR_WAIT = "Transfer or waiting for missing ranks"
 PHASE_COLOURS = {
     "Dataloader": "var(--dataloader)",
     "Compute": "var(--compute)",
     "Other": "var(--other)",
     "Transfer": "var(--communication)",
+    _TRANSFER_OR_WAIT: "var(--communication)",
     "Communication": "var(--communication)",
     "Wait": "var(--wait)",
 }
@@ -56,7 +58,7 @@ def phases_per_rank(selection: Selection) -> Figure:
             "marker": {"color": PHASE_COLOURS[phase]},
             "hovertemplate": f"%{{customdata}}<br>{phase}: %{{{time}:,.1f}} ms<extra></extra>",
         }
-        for phase, times_ms in _phase_times(shown).items()
+        for phase, times_ms in _phase_times(shown, bool(selection.report.ranks_missing)).items()
         if any(time_ms is not None for time_ms in times_ms)
     ]
     marked = [(index, rank) for index, rank in enumerate(shown) if rank.rank in accused and not sideways]
@@ -64,9 +66,9 @@ def phases_per_rank(selection: Selection) -> Figure:
     layout = {
         "barmode": "stack",
         "bargap": 0.3 if sideways else 0.12,
-        "height": 110 + 30 * len(shown) if sideways else 320,
-        "legend": {"traceorder": "normal"},
-        "showlegend": True,
+        "height": 90 + 30 * len(shown) if sideways else 300,
+        "margin": {"t": 20},
+        "showlegend": False,
         f"{place}axis": {"type": "category", "fixedrange": True} | rank_axis,
         f"{time}axis": time_axis("ms a step"),
         "annotations": [
@@ -80,14 +82,14 @@ def phases_per_rank(selection: Selection) -> Figure:
     return {"data": data, "layout": layout}
 
 
-def _phase_times(ranks: Sequence[RankSummary]) -> dict[str, list[float | None]]:
+def _phase_times(ranks: Sequence[RankSummary], some_missing: bool) -> dict[str, list[float | None]]:
     """A rank's own phases come first, so that the late rank's bar sticks out before communication."""
     return {
         "Dataloader": [rank.dataloader_ms for rank in ranks],
         "Compute": [rank.compute_ms for rank in ranks],
         "Other": [rank.other_ms for rank in ranks],
         "Wait": [rank.wait_ms for rank in ranks],
-        "Transfer": [
+        _TRANSFER_OR_WAIT if some_missing else "Transfer": [
             None
             if rank.wait_ms is None or rank.communication_ms is None
             else rank.communication_ms - rank.wait_ms

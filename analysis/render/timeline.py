@@ -92,8 +92,9 @@ def _figure(selection: Selection, spans: Table, shown: list[int]) -> Figure:
     ]
     layout = {
         "barmode": "overlay",
-        "height": 110 + (38 if len(shown) <= 8 else 24) * len(shown),
-        "showlegend": True,
+        "height": 90 + (38 if len(shown) <= 8 else 24) * len(shown),
+        "margin": {"t": 20},
+        "showlegend": False,
         "xaxis": {"title": {"text": "ms from the start of the step"}, "showgrid": True, "tickformat": ",~r"},
         "yaxis": {
             "tickvals": list(range(len(shown))),

@@ -54,11 +54,12 @@ def _print(comparison: Comparison) -> None:
         (row.collective + (f" of {size(row.size_bytes)}" if row.size_bytes else "") + ", exposed", row)
         for row in comparison.collectives[:ROWS_PRINTED]
     ]
+    width = max((len(name) for name, _ in rows), default=0)
     say()
     print_table(
-        ("a step's", "A", "B", "change"),
+        ("per step".ljust(width), "A", "B", "change"),
         [
-            (name, duration(row.before_ms), duration(row.after_ms), change(row.change_ms))
+            (name.ljust(width), duration(row.before_ms), duration(row.after_ms), change(row.change_ms))
             for name, row in rows
         ],
     )

@@ -16,6 +16,12 @@ class RunChoice(forms.ModelChoiceField):
         messages = {"invalid_choice": "That run has no trace report.", "required": "Choose a run."}
         super().__init__(StoredReport.objects.finished(), error_messages=messages)
 
+    def to_python(self, value: Any) -> Any:
+        try:
+            return super().to_python(value)
+        except OverflowError:  # Django guards plain integer keys against this, but not foreign ones
+            raise ValidationError(self.error_messages["invalid_choice"]) from None
+
 
 class CompareForm(forms.Form):
     before = RunChoice()

@@ -43,6 +43,24 @@ def test_a_real_fault_and_its_fix_are_explained(healthy, name, phase, ranks):
     assert ([finding.code for finding in worse.findings], better.findings) == (["regression"], ())
 
 
+def test_stalls_are_a_change_not_noise(healthy):
+    stalling = analyze([shared_path("recorded/two-stalls")])
+    for comparison, outcome in (
+        (compare(healthy, stalling), "slower"),
+        (compare(stalling, healthy), "faster"),
+    ):
+        assert (comparison.outcome, comparison.explanation.ranks) == (outcome, (3,))
+        assert comparison.explanation.change_ms == pytest.approx(comparison.change_ms, rel=0.2)
+        assert "stalled steps" in comparison.summary
+
+
+def test_a_large_change_lost_in_noise_is_not_called_the_same(tmp_path):
+    drifting = report_of(tmp_path, steps=4, extra=[("compute", 45, EVERY, slice(1, None, 2))])
+    comparison = compare(report_of(tmp_path), drifting)
+    assert (comparison.outcome, comparison.beyond_noise) == ("unknown", None)
+    assert "vary too much" in comparison.summary
+
+
 def test_a_run_equals_itself(healthy):
     same = compare(healthy, shared_path("recorded/healthy"))
     assert (same.outcome, same.change_ms, same.explanation, same.ranks, same.settings) == (
