@@ -37,13 +37,12 @@ class Evidence:
     missing: dict[Part, str] = field(default_factory=dict)  # why each part that is absent is absent
 
     def findings(self) -> list[Finding]:
-        """Worst first, and each thing once."""
+        """Of the measurements: worst first, and each thing once."""
         unique = {(each.host, each.code, each.subject): each for each in self._all_findings()}
         return sorted(unique.values(), key=lambda finding: -finding.severity.weight)
 
     def _all_findings(self) -> Iterator[Finding]:
         yield from self.benchmark.findings if self.benchmark else ()
-        yield from self.probe_findings
         yield from judge_transport(self.transport)
         yield from judge_devices(self.devices)
         yield from judge_replay(self.replay) if self.replay else ()

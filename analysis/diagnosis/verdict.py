@@ -10,16 +10,17 @@ from ..tools.codes import Code
 from ..traces.report import Cause, Report, gpu_hours_per_day
 from ..wording import duration, name_ranks
 from .chain import ChainLink, evidence_chain, job_slowdown
+from .devices import MIN_PEERS
 from .evidence import Evidence, Part
 from .repair import Repair, is_faulty, predict_repair
 from .transport import fastest_transport, slow_links
 from .tree import MATTERS_SHARE, Answer, Branch, Question, walk
 from .wording import listed, sentence, times
 
-# Which findings on a node can explain which kind of slowness.
+# Which findings can explain which kind of slowness. What probes say of a late rank is in the trace's verdict.
 _EXPLAINS: dict[str, tuple[str, ...]] = {
-    Cause.STRAGGLER_COMPUTE: (Code.GPU_THROTTLED, Code.GPU_ECC, "compute-slow", "memory-slow"),
-    Cause.STRAGGLER_DATA: (Code.RAID_DEGRADED, Code.RAID_REBUILDING, "storage-slow", Code.PCIE_DEGRADED),
+    Cause.STRAGGLER_COMPUTE: ("compute-slow", "memory-slow"),
+    Cause.STRAGGLER_DATA: ("storage-slow",),
     Cause.DATA_BOUND: (Code.RAID_DEGRADED, Code.RAID_REBUILDING, "many-small-files"),
     Cause.COMMUNICATION_BOUND: (
         *(Code.LINK_RATE_LOW, Code.PORT_DOWN, Code.LINK_ERRORS, Code.LINK_FLAPPING, Code.MTU_MISMATCH),
@@ -71,7 +72,6 @@ def diagnose(report: Report | None, evidence: Evidence) -> Diagnosis:
     repair = predict_repair(report, evidence) if report else None
     path = walk(report, evidence, repair)
     verdict = _conclude(report, evidence, path, repair)
-    findings = evidence.findings()
     blames_fabric = verdict.conclusion == Conclusion.FABRIC
     gain = None
     if report and verdict.fixed_step_ms is not None:
@@ -84,8 +84,8 @@ def diagnose(report: Report | None, evidence: Evidence) -> Diagnosis:
         chain=evidence_chain(report, evidence),
         repair=repair,
         gpu_hours_per_day=gain,
-        findings=tuple(findings),
-        clues=_clues(findings, cause, verdict.hosts),
+        findings=tuple(evidence.findings()),
+        clues=_clues(evidence, cause, verdict.hosts),
         aside=None if blames_fabric else _fault_aside(report, evidence.benchmark, path, repair),
     )
 
@@ -145,13 +145,19 @@ def _fabric(report: Report, evidence: Evidence, benchmark: BenchReport, repair: 
 def _node(report: Report, evidence: Evidence) -> Verdict:
     ranks = report.verdict.ranks
     hosts = tuple(dict.fromkeys(evidence.placement[rank] for rank in ranks if rank in evidence.placement))
+    measured = {
+        Cause.STRAGGLER_COMPUTE: ("matrix products", {test.host for test in evidence.devices}),
+        Cause.STRAGGLER_DATA: (
+            "reading the dataset",
+            {test.host for test in evidence.storage if test.typical},
+        ),
+    }
+    what, where = measured.get(report.verdict.cause, ("", set()))
     notes = []
     if unplaced := [rank for rank in ranks if rank not in evidence.placement]:
         notes.append(f"Which node ran {name_ranks(unplaced)} is not known. Set the job's ranks per node.")
-    elif not _clues(evidence.findings(), report.verdict.cause, hosts):
-        probed = set(hosts) <= set(evidence.probed_hosts)
-        found = "Nothing that was measured on {} explains it." if probed else "{} could not be probed."
-        notes.append(found.format(listed(hosts)))
+    elif len(where) > MIN_PEERS and where >= set(hosts) and not _clues(evidence, report.verdict.cause, hosts):
+        notes.append(f"Measured now, {listed(hosts)} kept up with the other nodes in {what}.")
     return Verdict(
         conclusion=Conclusion.NODE,
         summary=report.verdict.summary,
@@ -189,12 +195,12 @@ def _communication(report: Report, evidence: Evidence, sound: Branch) -> Verdict
     )
 
 
-def _clues(findings: Sequence[Finding], cause: Cause, hosts: Sequence[str]) -> tuple[Finding, ...]:
+def _clues(evidence: Evidence, cause: Cause, hosts: Sequence[str]) -> tuple[Finding, ...]:
     if cause in (Cause.STRAGGLER_COMPUTE, Cause.STRAGGLER_DATA) and not hosts:
         return ()
     return tuple(
         finding
-        for finding in findings
+        for finding in (*evidence.findings(), *evidence.probe_findings)
         if finding.code in _EXPLAINS.get(cause, ())
         and (finding.severity != Severity.INFO or finding.code == "many-small-files")
         and (not hosts or finding.host in hosts)

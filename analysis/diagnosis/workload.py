@@ -47,6 +47,10 @@ class Workload:
     left_out: tuple[str, ...] = ()  # sentences
 
     @property
+    def is_placed(self) -> bool:
+        return len(self.placement) == self.world_size
+
+    @property
     def ranks_per_node(self) -> int | None:
         return max(Counter(self.placement.values()).values(), default=None)
 

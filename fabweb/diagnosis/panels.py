@@ -11,6 +11,7 @@ from analysis.diagnosis.sections import sections
 from analysis.diagnosis.verdict import Conclusion, diagnose
 from analysis.errors import InputError
 from analysis.findings import Finding
+from fabweb.bench.panels import history_of
 from fabweb.clusters.models import Cluster
 from fabweb.diagnosis.kinds import DIAGNOSE, MEASUREMENTS
 from fabweb.diagnosis.store import load_evidence
@@ -68,7 +69,7 @@ def diagnosis(request: HttpRequest, run: Run) -> dict[str, Any] | None:
         "chain": [(link, _LINK_TONES[link.state]) for link in found.chain],
         "links_present": sum(link.state != LinkState.MISSING for link in found.chain),
         "gaps": page.gaps(evidence),
-        "plots": list(page.plots(report, evidence, found)),
+        "plots": [*page.plots(report, evidence, found), *_history(run)],
         "sections": list(sections(evidence)),
         "has_trace": report is not None,
     }
@@ -85,6 +86,11 @@ def measurement(request: HttpRequest, run: Run) -> dict[str, Any] | None:
     shown = list(sections(evidence))
     tone = run.severity or ("info" if shown else "unknown")  # a figure alone is not a clean bill of health
     return {"tone": tone, "sections": shown, **_findings(evidence.findings())}
+
+
+def _history(run: Run) -> list[page.Plot]:
+    figure = history_of(run.cluster)["history"] if run.cluster else None
+    return [page.Plot("History", figure, "The cluster's benchmarks, up to today.")] if figure else []
 
 
 def _heading(conclusion: Conclusion) -> dict[str, str]:

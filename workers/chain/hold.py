@@ -50,7 +50,7 @@ async def hold(fleet: Fleet, hosts: Sequence[Host], *, override_busy: bool = Fal
         except NodeError as error:
             if not outcome.done():
                 kept_out = error.problem == Problem.KEPT_OUT
-                outcome.set_result(Refusal("busy" if kept_out else "unreachable", str(error)))
+                outcome.set_result(Refusal("busy" if kept_out else "unreachable", str(error), error.problem))
         except Exception as error:
             if not outcome.done():
                 outcome.set_exception(error)

@@ -30,11 +30,13 @@ NEED_TORCH = (Part.BENCHMARK, Part.REPLAY, Part.DEVICES)
 NEED_NO_TORCH = (Part.TRANSPORT, Part.STORAGE)
 PLAN = Plan(collectives=(Collective.ALL_REDUCE,))  # Replay covers the other collectives that the job uses
 PROGRAM = "workers.node.chain.session"
+HELLO = "workers.node.hello"
 HELLO_S = 30.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    names: Mapping[Host, str]  # the nodes, in the order of their ranks
     parts: Collection[Part]
     report: Report | None = None
     ranks_per_node: int | None = None  # as the job declares it
@@ -54,40 +56,34 @@ class Investigation:
         self._request = request
         self._on_stage = on_stage
 
-    async def run(self, hosts: Sequence[Host]) -> None:
-        report = self._request.report
+    async def run(self) -> None:
+        report, hosts = self._request.report, list(self._request.names)
         workload = Workload()
         if report:
-            workload = workload_of(report, await self._place(report, hosts))
+            workload = workload_of(report, await self._place(report))
             self._note(placement=dict(workload.placement))
-            if len(workload.placement) == workload.world_size:  # spare the nodes that it did not run on
-                in_order = dict.fromkeys(name for _, name in sorted(workload.placement.items()))
-                by_name = {host.name: host for host in hosts}
-                hosts = [by_name[name] for name in in_order]
-        else:
+            if workload.is_placed:  # spare the nodes that it did not run on
+                by_name = {name: host for host, name in self._request.names.items()}
+                hosts = list(dict.fromkeys(by_name[name] for _, name in sorted(workload.placement.items())))
+        elif Part.REPLAY in self._request.parts:
             self._lack(Part.REPLAY, "There is no trace to replay.")
         if self._wanted(NEED_TORCH):
             await self._with_torch(hosts, workload)
         if self._wanted(NEED_NO_TORCH):
             await self._without_torch(hosts)
 
-    async def _place(self, report: Report, hosts: Sequence[Host]) -> dict[int, str]:
-        if len({host.name for host in hosts}) < len(hosts):
-            return {}  # nodes behind forwarded ports share a name, and a rank must not land on the wrong one
-        fleet = self._fleet
-        answers = await fleet.each(
-            hosts, lambda host: fleet.call(host, "workers.node.hello", deadline_s=HELLO_S)
-        )
+    async def _place(self, report: Report) -> dict[int, str]:
+        fleet, names = self._fleet, self._request.names
+        answers = await fleet.each(names, lambda host: fleet.call(host, HELLO, deadline_s=HELLO_S))
         hostnames = {
-            host.name: None if isinstance(answer, NodeError) else str(answer["hostname"])
+            names[host]: None if isinstance(answer, NodeError) else str(answer["hostname"])
             for host, answer in answers.items()
         }
         return place_ranks(report, hostnames, self._request.ranks_per_node)
 
     async def _with_torch(self, hosts: Sequence[Host], workload: Workload) -> None:
         request = self._request
-        per_node = workload.ranks_per_node if len(workload.placement) == workload.world_size else None
-        per_node = per_node or request.ranks_per_node
+        per_node = workload.ranks_per_node if workload.is_placed else request.ranks_per_node
         options = Options(
             override_busy=request.override_busy,
             cpu=workload.backend == "gloo",
@@ -102,16 +98,12 @@ class Investigation:
             if Part.REPLAY in request.parts and request.report:
                 await self._replay(session, workload)
             if Part.DEVICES in request.parts:
-                self._on_stage("Measuring each device's compute and memory")
-                tests, failures = await measure_devices(self._fleet, session)
-                self._note(devices=tests)
-                self.refused |= {host: Refusal("unfit", str(error)) for host, error in failures.items()}
-                if not tests:
-                    self._lack(Part.DEVICES, str(next(iter(failures.values()))))
+                await self._devices(session)
 
     async def _benchmark(self, session: Session) -> None:
+        known = replace(self._request.context, labels=[self._request.names[host] for host in session.hosts])
         benchmark = await benchmark_session(
-            session, PLAN, self._request.context, lambda _, doing: self._on_stage(f"Benchmark: {doing}")
+            session, PLAN, known, lambda _, doing: self._on_stage(f"Benchmark: {doing}")
         )
         self._note(benchmark=benchmark)
         for host, node in zip(session.hosts, benchmark.nodes, strict=True):
@@ -119,16 +111,25 @@ class Investigation:
                 self.refused[host] = Refusal("unfit", node.problem)
 
     async def _replay(self, session: Session, workload: Workload) -> None:
-        names = [host.name for host in session.nodes if host not in self.refused]
+        hosts = {name: host for host, name in self._working(session.nodes).items()}
         self._on_stage("Replaying the job's collectives and matrix shapes")
         try:
-            self._note(replay=await replay(session, workload, names))
-            if len(sound := sound_hosts(self.evidence.benchmark, names)) > 1:
+            self._note(replay=await replay(session, workload, hosts))
+            sound = {name: hosts[name] for name in sound_hosts(self.evidence.benchmark, list(hosts))}
+            if len(sound) > 1:
                 self._on_stage("Replaying them on the sound nodes")
                 self._note(sound_replay=await replay(session, workload, sound, with_compute=False))
         except (InputError, NodeError, TeamError) as error:
             if not self.evidence.replay:
                 self._lack(Part.REPLAY, str(error))
+
+    async def _devices(self, session: Session) -> None:
+        self._on_stage("Measuring each device's compute and memory")
+        tests, failures = await measure_devices(self._fleet, session, self._working(session.nodes))
+        self._note(devices=tests)
+        self.refused |= {host: Refusal("unfit", str(error)) for host, error in failures.items()}
+        if not tests:
+            self._lack(Part.DEVICES, self._why_no_node(self.refused))
 
     async def _without_torch(self, hosts: Sequence[Host]) -> None:
         request = self._request
@@ -137,7 +138,7 @@ class Investigation:
         async with hold(self._fleet, hosts, override_busy=request.override_busy) as held:
             if not self._admit(NEED_NO_TORCH, held.nodes, held.refused):
                 return
-            free = list(held.nodes)
+            free = {host: request.names[host] for host in held.nodes}
             if Part.TRANSPORT in request.parts and len(free) < 2:
                 self._lack(Part.TRANSPORT, "A link needs two free nodes.")
             elif Part.TRANSPORT in request.parts:
@@ -151,9 +152,16 @@ class Investigation:
         self.used.update(free)
         self.refused |= refused
         for part in () if free else self._wanted(parts):
-            first = next((refusal.message for refusal in refused.values()), "The job has no nodes.")
-            self._lack(part, f"No node could be used. {first}" if len(refused) > 1 else first)
+            self._lack(part, self._why_no_node(refused))
         return bool(free)
+
+    def _working(self, hosts: Collection[Host]) -> dict[Host, str]:
+        return {host: self._request.names[host] for host in hosts if host not in self.refused}
+
+    @staticmethod
+    def _why_no_node(refused: Mapping[Host, Refusal]) -> str:
+        first = next((refusal.message for refusal in refused.values()), "There are no nodes.")
+        return f"No node could be used. {first}" if len(refused) > 1 else first
 
     def _wanted(self, parts: Sequence[Part]) -> list[Part]:
         return [part for part in parts if part in self._request.parts]

@@ -1,7 +1,7 @@
 """Runs a job's collectives and matrix shapes again, each rank on the node where the job had it."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 from analysis.diagnosis.replay import Overlap, Replay, ReplayedCollective, ReplayedCompute, window_share
@@ -11,15 +11,16 @@ from workers.bench.session import Session
 from workers.bench.team import Case, Effort, Seat, Team
 from workers.chain.answers import as_record
 from workers.chain.devices import SECONDS_EACH
+from workers.remote.hosts import Host
 
 EFFORT = Effort(time_per_case_s=0.4, min_iterations=5, max_iterations=50)
 WINDOWS = 5
 
 
 async def replay(
-    session: Session, workload: Workload, hosts: Collection[str], *, with_compute: bool = True
+    session: Session, workload: Workload, hosts: Mapping[str, Host], *, with_compute: bool = True
 ) -> Replay:
-    """On those of `hosts` that the session holds. Raises InputError if it cannot start, or TeamError."""
+    """On nodes that the session holds. Raises InputError if it cannot start, or TeamError."""
     seats = _seats(session, workload, hosts)
     cases = {
         job: Case(job.collective, job.size_bytes, job.dtype, groups)
@@ -35,7 +36,7 @@ async def replay(
             f"{kind.label} of {dtype} is left out: the backend lacks it." for kind, dtype in team.unsupported
         ]
         result = Replay(
-            hosts=tuple(dict.fromkeys(seat.host.name for seat in team.seats)),
+            hosts=tuple(dict.fromkeys(workload.placement[rank] for rank in seats)),
             ranks=len(seats),
             world_size=workload.world_size or len(seats),
             collectives=tuple(
@@ -48,32 +49,33 @@ async def replay(
             left_out=(*workload.left_out, *lacking),
         )
         if shapes:
-            result = replace(result, compute=await _compute(team, seats, result))
+            result = replace(result, compute=await _compute(team, seats, workload, result))
         if shapes and result.collectives:
             result = replace(result, overlap=await _overlap(team, cases, result))
     return result
 
 
-def _seats(session: Session, workload: Workload, hosts: Collection[str]) -> dict[int, Seat]:
-    held = {host.name: host for host in session.nodes if host.name in hosts}
+def _seats(session: Session, workload: Workload, hosts: Mapping[str, Host]) -> dict[int, Seat]:
     taken: Counter[str] = Counter()
     seats = {}
-    for rank in workload.ranks_on(held):
+    for rank in workload.ranks_on(hosts):
         name = workload.placement[rank]
-        if taken[name] >= session.nodes[held[name]].devices:
+        if taken[name] >= session.nodes[hosts[name]].devices:
             raise InputError(f"The job had more ranks on {name} than the {taken[name]} devices it has now.")
-        seats[rank] = Seat(held[name], taken[name])
+        seats[rank] = Seat(hosts[name], taken[name])
         taken[name] += 1
     if not seats:
         raise InputError("No rank of the trace is known to run on a free node. Set the job's ranks per node.")
     return seats
 
 
-async def _compute(team: Team, seats: dict[int, Seat], so_far: Replay) -> tuple[ReplayedCompute, ...]:
+async def _compute(
+    team: Team, seats: dict[int, Seat], workload: Workload, so_far: Replay
+) -> tuple[ReplayedCompute, ...]:
     args = {"shapes": [asdict(shape) for shape in so_far.shapes], "seconds": SECONDS_EACH}
     answers = await team.call("workers.node.chain.devices:time_products", args)
     return tuple(
-        as_record(ReplayedCompute, answer, seat.host, host=seat.host.name, rank=rank)
+        as_record(ReplayedCompute, answer, seat.host, host=workload.placement[rank], rank=rank)
         for (rank, seat), answer in zip(seats.items(), answers, strict=True)
     )
 

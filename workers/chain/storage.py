@@ -1,6 +1,7 @@
 """Times how nodes read a dataset. The caller has made sure that they are free."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from analysis.diagnosis.storage import StorageTest
 from workers.chain.answers import as_record
@@ -22,11 +23,13 @@ async def read_speed(fleet: Fleet, host: Host, path: str, *, pass_s: float = PAS
 
 
 async def measure_storage(
-    fleet: Fleet, hosts: Sequence[Host], path: str, *, pass_s: float = PASS_S
+    fleet: Fleet, names: Mapping[Host, str], path: str, *, pass_s: float = PASS_S
 ) -> tuple[StorageTest, ...]:
     """All at once, as a job reads it."""
-    outcomes = await fleet.each(hosts, lambda host: read_speed(fleet, host, path, pass_s=pass_s))
+    outcomes = await fleet.each(names, lambda host: read_speed(fleet, host, path, pass_s=pass_s))
     return tuple(
-        StorageTest(host=host.name, path=path, problem=str(test)) if isinstance(test, NodeError) else test
+        StorageTest(host=names[host], path=path, problem=str(test))
+        if isinstance(test, NodeError)
+        else replace(test, host=names[host])
         for host, test in outcomes.items()
     )

@@ -1,6 +1,5 @@
 """Measures links alone: TCP always, perftest where both ends have it. The nodes must be free."""
 
-import asyncio
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -85,34 +84,37 @@ def ring(hosts: Sequence[Host]) -> list[list[Pair]]:
 
 
 async def measure_transport(
-    fleet: Fleet, hosts: Sequence[Host], *, ports: Mapping[Host, Port] | None = None, seconds: float = ROUND_S
+    fleet: Fleet,
+    names: Mapping[Host, str],
+    *,
+    ports: Mapping[Host, Port] | None = None,
+    seconds: float = ROUND_S,
 ) -> tuple[LinkTest, ...]:
     """Around the ring that a collective over these hosts would use."""
     look = {"role": "look"}
-    has_perftest = await fleet.each(hosts, lambda host: fleet.call(host, PERFTEST, look, deadline_s=SLACK_S))
-    slots = asyncio.Semaphore(fleet.concurrency)
+    has_perftest = await fleet.each(names, lambda host: fleet.call(host, PERFTEST, look, deadline_s=SLACK_S))
+    outcomes: dict[Host, LinkTest | NodeError] = {
+        host: answer for host, answer in has_perftest.items() if isinstance(answer, NodeError)
+    }
+    rounds = ring([host for host in names if host not in outcomes])
+    targets = {source: target for pairs in rounds for source, target in pairs}
 
-    async def measure(source: Host, target: Host) -> LinkTest:
-        async with slots:
-            try:
-                test = await measure_tcp(fleet, source, target, seconds=seconds)
-            except NodeError as error:
-                return LinkTest(source=source.name, target=target.name, problem=str(error))
-            if not (test.address and has_perftest[source] is True and has_perftest[target] is True):
-                return test
-            try:
-                return replace(
-                    test, rdma=await measure_rdma(fleet, source, target, test.address, ports or {})
-                )
-            except NodeError as error:
-                return replace(test, rdma=Rdma(output=str(error)))
+    async def measure(source: Host) -> LinkTest:
+        target = targets[source]
+        test = await measure_tcp(fleet, source, target, seconds=seconds)
+        if not (test.address and has_perftest[source] and has_perftest[target]):
+            return test
+        try:
+            return replace(test, rdma=await measure_rdma(fleet, source, target, test.address, ports or {}))
+        except NodeError as error:
+            return replace(test, rdma=Rdma(output=str(error)))
 
-    tests: dict[Host, LinkTest] = {}
-    for pairs in ring([host for host in hosts if not isinstance(has_perftest[host], NodeError)]):
-        async with asyncio.TaskGroup() as group:
-            tasks = {source: group.create_task(measure(source, target)) for source, target in pairs}
-        tests |= {source: task.result() for source, task in tasks.items()}
-    for host, answer in has_perftest.items():
-        if isinstance(answer, NodeError):
-            tests[host] = LinkTest(source=host.name, target="its peers", problem=str(answer))
-    return tuple(tests[host] for host in hosts if host in tests)
+    def named(source: Host, outcome: LinkTest | NodeError) -> LinkTest:
+        name, target = names[source], names[targets[source]] if source in targets else "its peers"
+        if isinstance(outcome, NodeError):
+            return LinkTest(source=name, target=target, problem=str(outcome))
+        return replace(outcome, source=name, target=target)
+
+    for pairs in rounds:
+        outcomes |= await fleet.each([source for source, _ in pairs], measure)
+    return tuple(named(host, outcomes[host]) for host in names if host in outcomes)

@@ -8,11 +8,12 @@ from analysis.diagnosis.verdict import diagnose
 from analysis.errors import InputError
 from analysis.health.judge import Health
 from analysis.traces.report import Report
+from fabweb.bench.store import context_for, keep_benchmark
 from fabweb.diagnosis.plans import newest_traced_run
 from fabweb.diagnosis.store import save_evidence
 from fabweb.reports.store import load_report, save_report
 from fabweb.runs.models import State
-from workers.health import check_nodes
+from workers.tasks.check import join_with_nodes, probe_and_store
 from workers.tasks.context import Outcome, RunContext
 from workers.tasks.measure import investigate
 from workers.tasks.traces import collect_report
@@ -20,10 +21,13 @@ from workers.tasks.traces import collect_report
 
 def diagnose_job(context: RunContext) -> Outcome:
     report, trace_note = _trace(context)
+    health = probe_and_store(context)  # before any load is put on the nodes
     if report:
+        report = report if trace_note else join_with_nodes(context, report, probe=False)
         save_report(context, report)
-    health = context.on_nodes(lambda fleet: check_nodes(fleet, context.hosts))  # before any load is put on
-    evidence = _with_probes(investigate(context, list(Part), report), health)
+    evidence = _with_probes(
+        investigate(context, list(Part), report, context_for(context.run.cluster)), health
+    )
     if not report:
         evidence = replace(evidence, missing=evidence.missing | {Part.TRACE: trace_note})
     save_evidence(context, evidence)
@@ -45,6 +49,7 @@ def diagnose_job(context: RunContext) -> Outcome:
         else State.PARTIAL
         if report or evidence.probed_hosts
         else State.FAILED,
+        store=keep_benchmark(context, evidence.benchmark).save if evidence.benchmark else None,
         findings=(*(report.findings if report else ()), *found.findings),
         figures={"step_ms": report.step_ms} if report else {},
     )

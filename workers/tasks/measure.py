@@ -41,6 +41,7 @@ def investigate(
     """Measures on the run's nodes, and records on each one's row how it fared."""
     params = context.run.params
     request = Request(
+        names={host: node.label for host, node in context.nodes.items()},
         parts=parts,
         report=report,
         ranks_per_node=params.get("ranks_per_node"),
@@ -51,7 +52,7 @@ def investigate(
 
     async def work(fleet: Fleet) -> Investigation:
         investigation = Investigation(fleet, request, context.stage)
-        await investigation.run(context.hosts)
+        await investigation.run()
         return investigation
 
     for host in context.hosts:
@@ -61,7 +62,7 @@ def investigate(
         if (refusal := done.refused.get(host)) and refusal.reason == "busy":
             context.progress(host, NodeState.SKIPPED, refusal.message, Problem.KEPT_OUT)
         elif refusal:
-            context.progress(host, NodeState.FAILED, refusal.message)
+            context.progress(host, NodeState.FAILED, refusal.message, refusal.problem or "")
         elif host in done.used:
             context.progress(host, NodeState.DONE, "Measured.")
         else:

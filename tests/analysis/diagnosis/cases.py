@@ -6,6 +6,7 @@ import numpy as np
 
 from analysis.bench import report as bench
 from analysis.bench.measurements import Collective, measurement
+from analysis.diagnosis.devices import DeviceTest, Product
 from analysis.diagnosis.evidence import Evidence
 from analysis.diagnosis.replay import Replay, ReplayedCollective
 from analysis.diagnosis.transport import LinkTest, Streams
@@ -130,6 +131,17 @@ def ring(*rates_gb_s):
     return tuple(
         LinkTest(source=source, target=target, streams=(Streams(count=1, windows_gb_s=(gb_s,)),))
         for source, target, gb_s in zip(HOSTS, (*HOSTS[1:], HOSTS[0]), rates_gb_s, strict=False)
+    )
+
+
+def product(*times_ms):
+    return Product(m=1000, k=1000, n=1000, dtype="bfloat16", element_bytes=2, times_ms=times_ms)
+
+
+def device(host, *times_ms, model="H100", copy_ms=1.0):
+    products = (product(*times_ms),)
+    return DeviceTest(
+        host=host, device="cuda:0", model=model, products=products, copy_bytes=10**9, copy_times_ms=(copy_ms,)
     )
 
 

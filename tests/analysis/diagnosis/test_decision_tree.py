@@ -7,7 +7,7 @@ from analysis.diagnosis.evidence import Evidence, Part
 from analysis.diagnosis.verdict import diagnose
 from analysis.findings import Finding, Severity
 from analysis.traces.report import Cause, Setting
-from tests.analysis.diagnosis.cases import benchmark, evidence, replay, ring, slow_node, trace
+from tests.analysis.diagnosis.cases import HOSTS, benchmark, device, evidence, replay, ring, slow_node, trace
 
 
 def answers(found):
@@ -73,22 +73,30 @@ def test_missing_ranks_never_convict_the_fabric():
     assert "Whether it slows this job is not known" in found.aside
 
 
-def test_a_late_rank_on_a_sound_fabric_is_its_node_with_what_the_probes_found_there():
+def test_what_the_probes_found_on_the_accused_nodes_links_backs_the_verdict():
     def found_on(host, code):
-        return Finding(code=code, severity=Severity.WARNING, host=host, subject="GPU 3", summary="")
+        return Finding(code=code, severity=Severity.WARNING, host=host, subject="mlx5_0 port 1", summary="")
 
-    probes = (found_on("c", "gpu-throttled"), found_on("a", "gpu-throttled"), found_on("c", "mtu-mismatch"))
+    probes = (found_on("c", "link-rate-low"), found_on("a", "link-errors"), found_on("c", "disk-full"))
+    assert diagnose(trace(), slow_node(probe_findings=probes)).clues == probes[:1]
+
+
+@pytest.mark.parametrize(("slow", "clues"), [("c", ["compute-slow"]), ("a", [])])
+def test_a_late_rank_on_a_sound_fabric_is_its_node(slow, clues):
+    devices = tuple(device(host, 2 if host == slow else 1) for host in HOSTS)
     report = trace("straggler-compute", gb_s=10, late_ms=60)
-    found = diagnose(report, evidence(benchmark=benchmark(), probe_findings=probes))
+    found = diagnose(report, evidence(benchmark=benchmark(), devices=devices))
 
     assert answers(found) == [("SOUND", "yes"), ("LATE", "yes")]
     assert found.path[1].figure == "60.0 ms of 175 ms"
-    assert (found.verdict.conclusion, found.verdict.hosts, found.clues) == ("node", ("c",), probes[:1])
+    assert (found.verdict.conclusion, found.verdict.hosts) == ("node", ("c",))
+    assert [clue.code for clue in found.clues] == clues
+    assert ("c kept up" in "".join(found.verdict.notes)) == (not clues)
 
 
 def test_a_late_rank_with_no_known_node_accuses_none():
-    hot = Finding(code="gpu-throttled", severity=Severity.WARNING, host="a", subject="GPU 0", summary="")
-    found = diagnose(trace("straggler-compute", late_ms=600), evidence(placement={}, probe_findings=(hot,)))
+    devices = tuple(device(host, 2 if host == "a" else 1) for host in HOSTS)
+    found = diagnose(trace("straggler-compute", late_ms=600), evidence(placement={}, devices=devices))
     assert (found.verdict.hosts, found.clues) == ((), ())
 
 

@@ -1,22 +1,11 @@
 import pytest
 
-from analysis.diagnosis.devices import DeviceTest, Product, attainable_gflop_s, judge_devices
+from analysis.diagnosis.devices import attainable_gflop_s, judge_devices
 from analysis.diagnosis.replay import Overlap, ReplayedCompute, judge_replay
 from analysis.diagnosis.storage import ColdAndCached, Pass, StorageTest, judge_storage
 from analysis.diagnosis.transport import judge_transport
 from analysis.traces.model import MatrixShape
-from tests.analysis.diagnosis.cases import HOSTS, replay, ring
-
-
-def product(*times_ms):
-    return Product(m=1000, k=1000, n=1000, dtype="bfloat16", element_bytes=2, times_ms=times_ms)
-
-
-def device(host, *times_ms, model="H100", copy_ms=1.0):
-    products = (product(*times_ms),)
-    return DeviceTest(
-        host=host, device="cuda:0", model=model, products=products, copy_bytes=10**9, copy_times_ms=(copy_ms,)
-    )
+from tests.analysis.diagnosis.cases import HOSTS, device, product, replay, ring
 
 
 def storage(host, seconds, files=10, file_bytes=10**7):

@@ -10,7 +10,9 @@ from workers.chain.storage import measure_storage
 def measure(lab, path, nodes=1):
     async def run():
         async with lab.fleet() as fleet:
-            return await measure_storage(fleet, lab.hosts[:nodes], str(path), pass_s=10)
+            return await measure_storage(
+                fleet, {host: host.name for host in lab.hosts[:nodes]}, str(path), pass_s=10
+            )
 
     return asyncio.run(run())
 

@@ -11,6 +11,10 @@ from tests.shared_data import shared_path
 from workers.chain.transport import TCP, measure_tcp, measure_transport, ring
 
 
+def named(hosts):
+    return {host: host.name for host in hosts}
+
+
 def on_fleet(lab, work):
     async def run():
         async with lab.fleet() as fleet:
@@ -36,7 +40,7 @@ def test_a_shaped_link_is_measured_and_named(namespace_lab):
     for index in range(4):
         lab.network.limit_node(index, 200)
     lab.network.limit_pair(1, 2, 40)
-    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, lab.hosts, seconds=0.8))
+    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, named(lab.hosts), seconds=0.8))
 
     assert [streams.count for streams in tests[1].streams] == [1, 8]
     assert tests[1].tcp_gb_s == pytest.approx(40 / 8000, rel=0.1)
@@ -65,7 +69,7 @@ def test_a_filtered_port_is_a_problem_and_not_a_speed(namespace_lab):
 
 def test_a_dead_node_is_reported_and_the_ring_closes_without_it(lab):
     lab.nodes[2].stop()
-    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, lab.hosts, seconds=0.1))
+    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, named(lab.hosts), seconds=0.1))
     assert [test.tcp_gb_s is not None for test in tests] == [True, True, False, True]
     assert "refused the connection" in tests[2].problem
 
@@ -102,7 +106,9 @@ def test_perftest_runs_where_both_ends_have_it(lab, tmp_path):
     for node in lab.nodes[:2]:
         node.add_tool("ib_write_bw", f'exec {sys.executable} {script} "$@"')
     ports = {lab.hosts[0]: Port(device="mlx5_3")}
-    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, lab.hosts[:3], ports=ports, seconds=0.1))
+    tests = on_fleet(
+        lab, lambda fleet: measure_transport(fleet, named(lab.hosts[:3]), ports=ports, seconds=0.1)
+    )
 
     assert tests[0].rdma.gb_s > 20 and "-d mlx5_3 -i 1" in tests[0].rdma.output
     assert tests[1].rdma is None and tests[2].rdma is None
@@ -111,7 +117,7 @@ def test_perftest_runs_where_both_ends_have_it(lab, tmp_path):
 def test_perftest_without_a_device_leaves_the_tcp_result(lab):
     for node in lab.nodes[:2]:
         node.add_tool("ib_write_bw", "echo ' Did not detect devices'; exit 1")
-    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, lab.hosts[:2], seconds=0.1))
+    tests = on_fleet(lab, lambda fleet: measure_transport(fleet, named(lab.hosts[:2]), seconds=0.1))
 
     assert tests[0].tcp_gb_s > 0 and tests[0].rdma_gb_s is None
     finding = next(judge_transport(tests))
