@@ -200,7 +200,7 @@ def errors(log: NcclLog) -> Iterator[Finding]:
                 subject="NCCL",
                 summary="NCCL reported an error here. The cause may lie with the peer that it names.",
                 evidence=host.errors,
-                next_step="Find the first error in time, and inspect dmesg and ibstat on that host and its peer.",
+                next_step="Find the earliest error, and inspect dmesg and ibstat on that host and its peer.",
                 host=host.host,
             )
 

@@ -13,12 +13,15 @@ from .values import lines_of
 Fields = dict[str, str]
 
 BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-9]"
-CSV_COLUMN = (
-    r"(?:(?:pci|pcie|clocks|clocks_throttle_reasons|clocks_event_reasons|temperature|utilization|memory|power"
-    r"|enforced|ecc|retired_pages|remapped_rows)\.[a-z_.]{2,60}|driver_version|gpu_name|gpu_bus_id|pstate)"
+_CSV_COLUMN = (
+    r"(?:pci|pcie|clocks|clocks[_ ](?:throttle|event)[_ ]reasons|temperature|utilization|memory|power"
+    r"|enforced|ecc|retired_pages|remapped_rows)\.[a-z_.]{2,60}|driver_version|gpu_name|gpu_bus_id|pstate"
 )
-_CSV_CELL = r'"?[a-z_.]{2,70}(?: \[[\w%]{1,5}\])?"?'
-CSV_HEADER = re.compile(rf'(?:{_CSV_CELL}[,;\t] ?){{0,12}}"?{CSV_COLUMN}(?: \[[\w%]{{1,5}}\])?"?(?:[,;\t]|$)')
+_CSV_CELL_END = r'(?: \[[\w%]{1,5}\])?[ "]{0,4}'
+CSV_HEADER = re.compile(  # a spreadsheet may have added quotes, spaces or capitals
+    rf'(?i:(?:[ "]{{0,4}}[a-z_.]{{2,70}}+{_CSV_CELL_END}[,;\t]){{0,12}}'
+    rf'[ "]{{0,4}}(?:{_CSV_COLUMN}){_CSV_CELL_END}(?:[,;\t]|$))'
+)
 
 _GPU_HEADING = re.compile(rf"GPU ({BUS_ID})$")
 _TAG = re.compile(r"<(/?)([A-Za-z_]\w{0,80})([^<>]{0,200})>([^<]{0,500})")
@@ -118,7 +121,7 @@ def flatten_csv(text: str) -> Flattened:
     for line in lines_of(text):
         if CSV_HEADER.match(line):
             separator = max(",;\t", key=line.count)
-            columns = [cell.strip(' "').partition(" ")[0] for cell in line.split(separator)]
+            columns = [_snake(cell.partition("[")[0].strip(' "')) for cell in line.split(separator)]
             flat.position = 0
             continue
         cells = [cell.strip(' "') for cell in line.split(separator)]

@@ -26,7 +26,8 @@ _ROW = re.compile(r"[0-9]{1,12}\s+[0-9]{1,12}\s+[0-9]{1,12}\.[0-9]")
 _ERROR = re.compile(
     r"Completion with error|Failed status [0-9]|Couldn't (?:connect to|allocate MR|create|read remote)"
     r"|Unable to (?:open file descriptor for socket|init the socket|find the Infiniband|Connect the HCA)"
-    r"|Failed to (?:modify QP|exchange data|complete run_iter)|Port number [0-9]+ state is|IB device \S+ not found"
+    r"|Failed to (?:modify QP|exchange data|complete run_iter)"
+    r"|Port number [0-9]+ state is|IB device \S+ not found"
 )
 
 

@@ -1,5 +1,6 @@
 """Pasted text, sorted by host and by tool."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -49,6 +50,7 @@ def _begins_output(line: str) -> bool:
 class Sorter:
     def __init__(self, text: str) -> None:
         self.unread: list[str] = []  # a few words on each output that no tool claimed
+        self._tool_of = functools.lru_cache(maxsize=8192)(tool_of)  # hosts print much the same lines
         self._streams: dict[str | None, _Stream] = {}
         self._parts: dict[tuple[str, str | None], list[Line]] = {}
         for line in attribute(clean_lines(text), _begins_output):
@@ -62,7 +64,7 @@ class Sorter:
             self._end_command(line.source, stream)
             self._streams[line.source] = _Stream(command=line.text)
             return
-        tool = tool_of(line.text)
+        tool = self._tool_of(line.text)
         stream.understood |= tool is not None
         if tool and tool.is_log:
             self._part(tool, line.source).append(line)

@@ -60,18 +60,19 @@ def attribute(texts: Sequence[str], is_known: Callable[[str], bool]) -> list[Lin
         elif tag := _RANK_TAG.match(text):
             # Open MPI tags every piece of a line that was written in pieces.
             lines.append(Line(re.sub(_MPI_TAG, "", text[tag.end() :]), tag[1] or tag[2]))
-        elif (
-            labels
-            and (label := _LABEL.match(text))
-            and (label[1] or label[2]) in labels
-            and not is_known(text)
-        ):
+        elif labels and (label := _LABEL.match(text)) and _strips(label, labels, is_known):
             lines.append(Line(text[label.end() :], label[1] or label[2]))
         else:
             lines.extend(Line(text, host) for host in hosts)
         if len(lines) > MAX_LINES + 1:
             raise InputError(too_many_lines())
     return lines if any(line.source for line in lines) else _by_own_names(texts, lines)
+
+
+def _strips(label: re.Match[str], labels: set[str], is_known: Callable[[str], bool]) -> bool:
+    """ip numbers its interfaces as srun numbers its tasks."""
+    name = label[1] or label[2]
+    return name in labels and not (name.isdigit() and is_known(label.string))
 
 
 def _proven_labels(texts: Sequence[str], is_known: Callable[[str], bool]) -> set[str]:

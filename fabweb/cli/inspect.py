@@ -33,9 +33,8 @@ def _print_text(inspection: Inspection) -> None:
     )
     say("\nRead:")
     for one in inspection.inputs:
-        say(
-            f"  {': '.join(filter(None, [one.file if several_files else None, one.host, one.tool, one.summary]))}"
-        )
+        parts = [one.file if several_files else None, one.host, one.tool, one.summary]
+        say("  " + ": ".join(filter(None, parts)))
     if inspection.warnings:
         say("\nLimits of this input:")
     for warning in inspection.warnings:

@@ -43,6 +43,12 @@ def test_csv_decodes_the_reason_mask(separator):
     assert faults(outputs.SMI_CSV.replace(", ", separator)) == {("gpu-throttled", "GPU 1")}
 
 
+def test_csv_as_a_spreadsheet_saves_it():
+    header, *rows = outputs.SMI_CSV.splitlines()
+    text = "".join('"' + line.replace(", ", '"," ') + '"\n' for line in [header.upper(), *rows])
+    assert faults(text) == {("gpu-throttled", "GPU 1")}
+
+
 def test_csv_cut_inside_its_last_number_accuses_nobody():
     assert faults(outputs.SMI_CSV[:-2]) == {("gpu-throttled", "GPU 1")}
 
