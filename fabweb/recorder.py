@@ -42,7 +42,7 @@ FORMAT = 1
 SEGMENTS = 8  # the disk budget is spent in this many files, and the oldest goes first
 WRITE_EVERY_S = 0.25  # the most that a killed process loses
 FLUSH_WAIT_S = 2.0  # a stuck file system must not hold up the job
-BACKLOG_LINES = 4096  # nor fill its memory
+BACKLOG_STEPS = 4096  # nor fill its memory
 MAX_MARKS = 50_000  # nor may a step that never ends
 STALL_S, STALL_STEPS, STALL_REPEAT_S = 5.0, 3, 60.0  # when, and how often, a rank says where it is stuck
 SETTING_PREFIXES = ("NCCL_", "TORCH_NCCL_", "RCCL_", "GLOO_", "FI_", "UCX_", "CUDA_", "PYTORCH_", "OMP_")
@@ -209,8 +209,7 @@ class _HostClock:
 
     name = "host"
 
-    def mark(self) -> Any:
-        return time.perf_counter_ns()
+    mark: Any = staticmethod(time.perf_counter_ns)
 
     def mark_end(self, collective: _Collective, future: Any) -> bool:
         future.add_done_callback(lambda _: setattr(collective, "end", time.perf_counter_ns()))
@@ -295,7 +294,7 @@ class _Step:
         self.waits: list[tuple[Any, Any]] = []  # communication, throughout
         self.stalls: list[tuple[Any, Any]] = []  # communication, as far as a collective was running
         self.spans: list[tuple[Any, Any, str]] = []
-        self.optimized = False
+        self.optimized, self.marks = False, 0
 
     def summary(self, clock: _HostClock, time_us: int, times_loader: bool) -> dict[str, Any]:
         def at(mark: Any) -> int:
@@ -365,7 +364,7 @@ class _Recorder:
     def __init__(self, clock: _HostClock, log: _Log, first_step: int, times_loader: bool) -> None:
         self.clock, self.log, self.times_loader = clock, log, times_loader
         self.first_step = self.number = first_step
-        self.sees_forward = self.sees_optimizer = False
+        self.sees_forward = self.sees_optimizer = self.closing = False
         self.batches = self.backward_depth = 0
         self.phase, self.span = OTHER, ""
         self.graph_task = -1
@@ -374,20 +373,22 @@ class _Recorder:
         self.sequences: dict[Any, Iterator[int]] = {}
         self.latest: dict[int, _Collective] = {}
         self.endless: dict[int, tuple[Any, _Collective, str]] = {}  # only a wait shows that these are over
-        self.unread: deque[_Step] = deque(maxlen=BACKLOG_LINES)
-        self.outbox: deque[Any] = deque(maxlen=BACKLOG_LINES)
+        self.unread: deque[_Step] = deque(maxlen=BACKLOG_STEPS)
+        self.outbox: deque[dict[str, Any]] = deque(maxlen=BACKLOG_STEPS)
+        self.flushes: deque[threading.Event] = deque()
         self.wake = threading.Event()
-        self.progress_s, self.stall_s = time.monotonic(), STALL_S
+        self.progress_s = self.optimized_s = self.reported_s = time.monotonic()
+        self.stall_s = STALL_S
         self.time_us = time.time_ns() // 1000
         clock.begin_step()
-        self.step = _Step(clock.mark())
+        self.read_until = clock.mark()
+        self.step = _Step(self.read_until)
 
     def is_timing(self) -> bool:
-        step = self.step
-        full = len(step.phases) + len(step.collectives) + len(step.waits) + len(step.stalls) > MAX_MARKS
-        if full:
-            step.labels["overflow"] = True
-        return not (full or self.span or self.clock.is_capturing())
+        if self.span or self.clock.is_capturing():
+            return False
+        self.step.marks += 1
+        return self.step.marks <= MAX_MARKS
 
     def enter(self, phase: str) -> None:
         if phase != self.phase and self.is_timing():
@@ -403,7 +404,7 @@ class _Recorder:
         self.enter(OTHER if self.sees_forward else COMPUTE)
 
     def loop_ended(self) -> None:
-        if self.end_step() or self.phase == DATALOADER:
+        if self.end_last_step() or self.phase == DATALOADER:
             self.enter(OTHER)
             self.flush()
 
@@ -427,7 +428,7 @@ class _Recorder:
             self.enter(OTHER)
 
     def optimized(self) -> None:
-        self.step.optimized = True
+        self.step.optimized, self.optimized_s = True, time.monotonic()
         if not self.backward_depth:
             self.enter(OTHER)
 
@@ -450,6 +451,11 @@ class _Recorder:
                 self.step.spans.append((start, self.clock.mark(), name))
         self.enter(COMPUTE if name == DATALOADER and not self.sees_forward else before)
 
+    def end_last_step(self) -> bool:
+        """No fetch shows where it ends, and a final save after the loop must not pass for a stall."""
+        lingered = time.monotonic() - self.optimized_s > self.optimized_s - self.progress_s
+        return self.step.optimized and not lingered and self.end_step()
+
     def end_step(self) -> bool:
         """Until an optimizer has stepped, each batch is provisionally a step: some loops have none."""
         step = self.step
@@ -461,7 +467,9 @@ class _Recorder:
         if step.optimized and not self.sees_optimizer:
             self.sees_optimizer = True
             provisional, self.number = self.number != self.first_step, self.first_step
-        step.labels = {"step": self.number, **step.labels}
+        step.labels = {"step": self.number}
+        if step.marks > MAX_MARKS:
+            step.labels["overflow"] = True
         if provisional:
             step.labels["provisional"] = True
         self.clock.begin_step()
@@ -472,23 +480,26 @@ class _Recorder:
         now = time.monotonic()
         self.progress_s, self.stall_s = now, max(STALL_S, STALL_STEPS * (now - self.progress_s))
         self.unread.append(step)
-        self.read_steps()
+        if self.clock.name == "device":  # a query from another thread would break a CUDA graph's capture
+            self.read_steps()
         return True
 
-    def read_steps(self, last_chance: bool = False) -> None:
+    def read_steps(self) -> None:
         """A collective may outlast its step; it is given one more to end in."""
         reached, unread = self.clock.reached, self.unread
         while unread and reached(unread[0].end):
             step = unread[0]
-            overdue = last_chance or (len(unread) > 1 and reached(unread[1].end))
+            overdue = self.closing or (len(unread) > 1 and reached(unread[1].end))
             if not (overdue or all(reached(collective.end) for collective in step.collectives)):
                 return
             unread.popleft()
             for key, (_, collective, _) in list(self.endless.items()):
                 if collective in step.collectives:
                     self.endless.pop(key, None)
+            if step.start is not self.read_until:  # steps were dropped while the disk hung
+                self.time_us += self.clock.between_us(self.read_until, step.start)
             line = step.summary(self.clock, self.time_us, self.times_loader)
-            self.time_us += line["step_us"]
+            self.time_us, self.read_until = self.time_us + line["step_us"], step.end
             self.outbox.append(line)
 
     def launching(self, kind: str, group: Any, tensors: Any, peer: int | None) -> _Collective | None:
@@ -566,13 +577,13 @@ class _Recorder:
         now = self.clock.mark()
         if start is not None:
             self.step.waits.append((start, now))
-        if id(work) in self.endless:
-            self.endless.pop(id(work))[1].end = now
+        if entry := self.endless.pop(id(work), None):
+            entry[1].end = now
         elif work is None or self.clock.name == "device":  # NCCL gives a batch of sends one new Work
             for key, (_, collective, kind) in list(self.endless.items()):
                 if work is not None or kind not in POINT_TO_POINT:
                     collective.end = now
-                    del self.endless[key]
+                    self.endless.pop(key, None)
 
     def whereabouts(self, state: str) -> dict[str, Any]:
         """The last collective entered on each channel. This thread may not ask a GPU what has finished."""
@@ -591,41 +602,40 @@ class _Recorder:
 
     def flush(self) -> None:
         written = threading.Event()
-        self.outbox.append(written)
+        self.flushes.append(written)
         self.wake.set()
         written.wait(FLUSH_WAIT_S)
 
     def finish(self) -> None:
-        if self.step.optimized:
-            self.end_step()
-        deadline = time.monotonic() + FLUSH_WAIT_S
-        while self.unread and time.monotonic() < deadline:
+        self.end_last_step()
+        self.closing, deadline = True, time.monotonic() + FLUSH_WAIT_S
+        while self.clock.name == "device" and self.unread and time.monotonic() < deadline:
             time.sleep(0.001)
-            self.read_steps(last_chance=True)
-        self.outbox.append(self.whereabouts("closed"))
+            self.read_steps()
         self.flush()
 
     def keep_writing(self) -> None:
-        reported_s = 0.0
-        try:
-            while _active is self:
-                self.wake.wait(WRITE_EVERY_S)
-                self.wake.clear()
-                items = [self.outbox.popleft() for _ in range(len(self.outbox))]
-                lines = [item for item in items if isinstance(item, dict)]
-                now, since = time.monotonic(), self.progress_s
-                repeat_s = min(reported_s - since, STALL_REPEAT_S)
-                if now - since > self.stall_s and now - reported_s > repeat_s:
-                    reported_s = now
-                    lines.append(self.whereabouts("stalled"))
-                try:
-                    self.log.write(lines)
-                finally:
-                    for item in items:
-                        if isinstance(item, threading.Event):
-                            item.set()
-        except Exception as error:
-            _give_up(error)
+        while _active is self:
+            self.wake.wait(WRITE_EVERY_S)
+            self.wake.clear()
+            waiting = [self.flushes.popleft() for _ in range(len(self.flushes))]
+            try:
+                self.write(last=self.closing and bool(waiting))
+            except Exception as error:
+                _give_up(error)
+            for written in waiting:
+                written.set()
+
+    def write(self, last: bool) -> None:
+        if self.clock.name == "host":  # many steps at once cost less than each on the training thread
+            self.read_steps()
+        lines = [self.outbox.popleft() for _ in range(len(self.outbox))]
+        now, since = time.monotonic(), self.progress_s
+        repeat_s = min(self.reported_s - since, STALL_REPEAT_S)
+        if last or (now - since > self.stall_s and now - self.reported_s > repeat_s):
+            self.reported_s = now
+            lines.append(self.whereabouts("closed" if last else "stalled"))
+        self.log.write(lines)
 
 
 class _Log:

@@ -201,11 +201,12 @@ def epochs(out):
 def skipped_updates(out):
     model, scaler = small_model(), torch.amp.GradScaler("cpu")
     optimizer, loader = torch.optim.SGD(model.parameters(), lr=0.1), recorder.record(iter(batches(9)), out)
-    for step in range(4):
+    for step in range(5):
         scaler.scale(model(next(loader)).sum() * (float("inf") if step == 2 else 1)).backward()
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
+    time.sleep(2)  # a final save
 
 
 @scenario()

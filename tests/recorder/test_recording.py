@@ -144,7 +144,7 @@ def test_accumulation_over_epochs_makes_one_recording(ran):
     assert trace.named_spans["step"].tolist() == [1]
 
 
-def test_a_step_that_the_scaler_skips_still_ends(ran):
+def test_a_skipped_update_ends_its_step_and_work_after_the_loop_is_no_step(ran):
     assert ran.trace("skipped_updates").steps["number"].tolist() == [0, 1, 2, 3]
 
 

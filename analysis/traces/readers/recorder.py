@@ -69,7 +69,7 @@ class _Line(msgspec.Struct, gc=False):
     settings: dict[str, str] | None = None
 
 
-_decoder = msgspec.json.Decoder(_Line)
+_decoder = msgspec.json.Decoder(_Line, strict=False)
 _TIMES = ("time_us", "step_us", "dataloader_us", "compute_us", "communication_us")
 
 
@@ -91,7 +91,7 @@ def read(stream: BinaryIO, name: str) -> list[RankTrace]:
                 segments[-1].add_steps(list(run))
     segments = [segment for segment in segments if segment.header.rank is not None]
     if not segments:
-        raise InputError(f"{name} is the recorder's, but its first line is damaged.")
+        raise InputError(f"{name} has no readable header line. Give the recorder's JSON lines unchanged.")
     traces = [segment.trace(name, damaged if segment is segments[0] else 0) for segment in segments]
     if not any(len(trace.steps) for trace in traces):
         raise InputError(f"{name} holds no finished step.")

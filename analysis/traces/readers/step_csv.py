@@ -118,7 +118,8 @@ class _Table:
             wrong = ~((values >= 0) & (values <= (MAX_RANK if column is self.rank else MAX_STEP)))
             wrong |= np.floor(values) != values
         if wrong.any():
-            raise self._refusal(column, cells[wrong.argmax()], lines[wrong.argmax()])
+            first = int(wrong.argmax())
+            raise self._refusal(column, cells[first], lines[first])
         return values
 
     def _number(self, column: Column, cell: str, line: int) -> float:

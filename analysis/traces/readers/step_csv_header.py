@@ -23,11 +23,11 @@ _LABELS = {
 # Named without a unit and without words such as "time".
 _TIMES = {
     "duration": "step total totalstep steptotal iteration iter wall",
-    "dataloader": "dataloader dataloading dataload data datawait loader load loading input io",
+    "dataloader": "dataloader dataloading dataload data datawait loader load loading input io fetch datafetch",
     "compute": "compute computation",
     "compute part": "forward fwd backward bwd forwardbackward fwdbwd optimizer optimiser optim optimizerstep",
-    "communication": "communication communications comm comms",
-    "communication part": "allreduce allgather reducescatter alltoall gradsync",
+    "communication": "communication communications comm comms exposedcomm exposedcommunication",
+    "communication part": "allreduce allgather reducescatter alltoall gradsync sync",
     "other": "other",
     "span": "checkpoint evaluation eval logging",
 }
@@ -83,7 +83,7 @@ def _column(index: int, title: str) -> Column | None:
     units = [MS_PER_UNIT[word] for word in words if word in MS_PER_UNIT]
     name = "".join(word for word in words if word not in MS_PER_UNIT and word not in _TIME_WORDS)
     role = _TIME_ROLES.get(name)
-    if not name and "duration" in words:
+    if (not name and "duration" in words) or words[:2] == ["batch", "time"]:
         role = "duration"
     if role is None and units and not re.search(r"/|per", spaced.lower()):
         role = "unknown"
