@@ -1,11 +1,13 @@
 """Settings come from the environment, and the defaults just run. docs/running.md lists them."""
 
+import datetime
 import importlib.util
+import ipaddress
 import json
 import os
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import dj_database_url
 
@@ -22,6 +24,7 @@ ENCRYPTION_KEY = secret("encryption_key")
 
 # The address that people type, where that is not the one the server binds to.
 PUBLIC_URL = os.environ.get("FABWEB_URL", "").rstrip("/")
+BASE_URL = PUBLIC_URL or os.environ.get("FABWEB_BOUND_URL", "http://127.0.0.1:8000")  # for links in alerts
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("FABWEB_ALLOWED_HOSTS", "").replace(",", " ").split()
 if PUBLIC_URL:
@@ -34,7 +37,18 @@ if PUBLIC_URL.startswith("https://"):
 SESSION_COOKIE_NAME = "fabweb_session"
 CSRF_COOKIE_NAME = "fabweb_csrf"
 
-FEATURE_APPS = ["reports", "inspection", "health", "bench", "diagnosis", "slurm"]
+FEATURE_APPS = [
+    "reports",
+    "inspection",
+    "health",
+    "bench",
+    "diagnosis",
+    "slurm",
+    "incidents",
+    "schedules",
+    "alerts",
+    "audit",
+]
 INSTALLED_APPS = [
     *(f"fabweb.{app}" for app in ["shell", "accounts", "clusters", "jobs", "runs", "demo", *FEATURE_APPS]),
     "django.contrib.auth",
@@ -44,6 +58,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django.forms",
+    "axes",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -53,11 +68,14 @@ MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "fabweb.accounts.sso.trust_proxy_header",
+    "fabweb.audit.recording.audit_requests",
     # Ahead of the CSRF check, which reads the body: a stranger's upload never reaches the disk.
     "fabweb.accounts.access.AccessMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "fabweb.urls"
 TEMPLATES = [
@@ -119,8 +137,43 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
 ]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+    "fabweb.accounts.sso.OidcBackend",
+]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = datetime.timedelta(minutes=15)
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # so that a stranger elsewhere locks nobody out
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_LOCKOUT_TEMPLATE = "accounts/locked_out.html"
+PASSWORD_RESET_TIMEOUT = 24 * 3600
+
+OIDC_ISSUER = os.environ.get("FABWEB_OIDC_ISSUER", "").rstrip("/")
+OIDC_RP_CLIENT_ID = os.environ.get("FABWEB_OIDC_CLIENT_ID", "")
+OIDC_RP_CLIENT_SECRET = os.environ.get("FABWEB_OIDC_CLIENT_SECRET", "")
+OIDC_RP_SIGN_ALGO = os.environ.get("FABWEB_OIDC_ALGORITHM", "RS256")
+OIDC_RP_SCOPES = "openid email profile"
+OIDC_AUTHENTICATION_CALLBACK_URL = "accounts:oidc_callback"
+OIDC_USE_PKCE = True
+OIDC_TIMEOUT = 10
+PROXY_USER_HEADER = os.environ.get("FABWEB_PROXY_USER_HEADER", "")
+TRUSTED_PROXIES = [
+    ipaddress.ip_network(network)
+    for network in os.environ.get("FABWEB_TRUSTED_PROXIES", "").replace(",", " ").split()
+]
+
+# For invitations and password resets. Alerts have channels of their own.
+_smtp = urlsplit(os.environ.get("FABWEB_SMTP_URL", ""))
+SENDS_EMAIL = bool(_smtp.hostname and PUBLIC_URL)
+EMAIL_HOST, EMAIL_PORT = _smtp.hostname or "", _smtp.port or 25
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(_smtp.username or ""), unquote(_smtp.password or "")
+EMAIL_USE_TLS, EMAIL_USE_SSL = _smtp.scheme == "smtp+starttls", _smtp.scheme == "smtps"
+EMAIL_TIMEOUT = 10
+DEFAULT_FROM_EMAIL = os.environ.get("FABWEB_EMAIL_FROM", f"fabweb@{urlsplit(BASE_URL).hostname}")
+
 LOGIN_URL = LOGOUT_REDIRECT_URL = "accounts:login"
-LOGIN_REDIRECT_URL = "home"
+LOGIN_REDIRECT_URL = "/"
 MESSAGE_TAGS = {20: "info", 25: "ok", 30: "warning", 40: "critical"}  # the stylesheet's tones
 
 TIME_ZONE = os.environ.get("FABWEB_TIME_ZONE", "UTC")

@@ -44,7 +44,8 @@ def client_as(client, django_user_model):
     """Django's test client, signed in with a role: `client_as("viewer")`."""
 
     def sign_in(role):
-        client.force_login(django_user_model.objects.get_or_create(username=role, role=role)[0])
+        user = django_user_model.objects.get_or_create(username=role, role=role)[0]
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
         return client
 
     return sign_in

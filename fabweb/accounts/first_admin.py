@@ -1,11 +1,11 @@
-"""The link that makes the first admin. It works only while there is no user at all."""
+"""The link that makes the first admin. It works only while there is no admin."""
 
 import datetime
 
 from django.core import signing
 from django.urls import reverse
 
-from fabweb.accounts.models import User
+from fabweb.accounts.models import Role, User
 
 LINK_LIFETIME = datetime.timedelta(hours=24)
 
@@ -14,8 +14,12 @@ def _signer() -> signing.TimestampSigner:
     return signing.TimestampSigner(salt="first-admin", sep=".")
 
 
+def _has_admin() -> bool:
+    return User.objects.filter(role=Role.ADMIN).exists()
+
+
 def setup_path() -> str | None:
-    return None if User.objects.exists() else reverse("accounts:setup", args=[_signer().sign("admin")])
+    return None if _has_admin() else reverse("accounts:setup", args=[_signer().sign("admin")])
 
 
 def is_usable(token: str) -> bool:
@@ -23,4 +27,4 @@ def is_usable(token: str) -> bool:
         _signer().unsign(token, max_age=LINK_LIFETIME)
     except signing.BadSignature:
         return False
-    return not User.objects.exists()
+    return not _has_admin()

@@ -17,6 +17,7 @@ COMMANDS = {
     "inspect": "judge the output of diagnostic tools",
     "check": "probe nodes over SSH and say which are fit to train on",
     "bench": "benchmark collectives over SSH and find the slow node or link",
+    "reset-password": "print a one-time link that sets a user's password",
 }
 EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize())
         if arguments[:1] == [name]:
-            command = importlib.import_module(f"fabweb.cli.{name}")
+            command = importlib.import_module(f"fabweb.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
     args = parser.parse_args(arguments)
     try:

@@ -4,6 +4,8 @@ import argparse
 import http.client
 import os
 import socket
+import sys
+import time
 
 from analysis.errors import InputError
 from fabweb.home import home_folder
@@ -11,6 +13,7 @@ from fabweb.server.prepare import prepare
 from fabweb.server.supervisor import Child, Supervisor
 
 ROLES = ["web", "worker", "beat"]
+WATCH_EVERY_S = 60
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -26,6 +29,8 @@ def run(args: argparse.Namespace) -> int:
     listener = _listen(args.host, args.port) if "web" in roles else None
     if listener:
         _allow_own_names(args.host)
+        host, port = _address(listener)
+        os.environ["FABWEB_BOUND_URL"] = f"http://{_in_url(host)}:{port}"
     prepare()
     from fabweb.runs.models import DEFAULT_QUEUE
 
@@ -33,12 +38,29 @@ def run(args: argparse.Namespace) -> int:
     children += [Child("worker", DEFAULT_QUEUE, str(max(1, args.runs_at_once)))] if "worker" in roles else []
     children += [Child("beat")] if "beat" in roles else []
     announced = False
+    watched_at = time.monotonic()
     with Supervisor(children) as supervisor:
         while supervisor.running():
             if not announced and (listener is None or _is_ready(listener)):
                 announced = True
-                print(_greeting(listener) if listener else f"Started: {', '.join(roles)}.", flush=True)
+                print(_greeting() if listener else f"Started: {', '.join(roles)}.", flush=True)
+            if time.monotonic() - watched_at > WATCH_EVERY_S:
+                watched_at = time.monotonic()
+                _watch_for_outage()
     return 0
+
+
+def _watch_for_outage() -> None:
+    from django import db
+
+    from fabweb.schedules.outage import alert_on_outage
+
+    try:
+        alert_on_outage()
+    except db.Error as error:
+        print(f"The database does not answer: {error}", file=sys.stderr)
+    finally:
+        db.connection.close()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -78,14 +100,13 @@ def _is_ready(listener: socket.socket) -> bool:
         connection.close()
 
 
-def _greeting(listener: socket.socket) -> str:
+def _greeting() -> str:
     from django.conf import settings
     from django.db import connection
 
     from fabweb.accounts.first_admin import setup_path
 
-    host, port = _address(listener)
-    url = settings.PUBLIC_URL or f"http://{_in_url(host)}:{port}"
+    url = settings.BASE_URL
     lines = [f"fabweb is running at {url}/", f"Its data is in {home_folder()}. Ctrl-C stops it."]
     if path := setup_path():
         lines += ["", "Create the first admin with this one-time link:", f"  {url}{path}"]

@@ -18,7 +18,7 @@ from fabweb.accounts.models import User
 from fabweb.clusters.models import Cluster, Node
 from fabweb.jobs.models import Job
 from fabweb.runs.models import ACTIVE_STATES, DEFAULT_QUEUE, Artifact, NodeState, Run, RunNode, State
-from fabweb.runs.registry import KINDS
+from fabweb.runs.registry import KINDS, OVERRIDE_BUSY
 from workers.celery import EXECUTE_RUN, app
 
 LEASE = datetime.timedelta(seconds=45)  # a node's watchdog has stopped a silent worker's program by then
@@ -45,6 +45,7 @@ def submit(
     params: Mapping[str, Any] | None = None,
     inputs: Iterable[File] = (),
     user: User | None = None,
+    origin: str = "",
     queue: str = DEFAULT_QUEUE,
 ) -> Run:
     artifacts = [unsaved_artifact(file, Artifact.INPUT, file.name or "upload") for file in inputs]
@@ -55,6 +56,7 @@ def submit(
             job=job,
             params=params or {},
             created_by=user,
+            origin=origin,
             queue=queue,
             dispatched_at=timezone.now(),
         )
@@ -64,12 +66,15 @@ def submit(
     return run
 
 
-def repeat(run: Run, user: User | None) -> Run:
+def repeat(run: Run, user: User | None, origin: str = "") -> Run:
     """The same work, with the same settings, on the same nodes."""
     if not run.can_repeat:
         raise InputError(f"{run} cannot be repeated.")
     nodes = [row.node for row in run.nodes.select_related("node") if row.node and row.node.is_active]
-    return submit(run.kind, cluster=run.cluster, job=run.job, nodes=nodes, params=run.params, user=user)
+    params = run.params | ({OVERRIDE_BUSY: False} if OVERRIDE_BUSY in run.params else {})
+    return submit(
+        run.kind, cluster=run.cluster, job=run.job, nodes=nodes, params=params, user=user, origin=origin
+    )
 
 
 def unsaved_artifact(file: File, role: str, name: str, host: str = "") -> Artifact:

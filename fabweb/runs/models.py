@@ -48,6 +48,7 @@ class Run(models.Model):
     job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="runs")
     params = models.JSONField(default=dict)
     created_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    origin = models.CharField(max_length=64, blank=True, db_index=True)  # such as "schedule:3", if unattended
     created_at = models.DateTimeField(auto_now_add=True)
 
     state = models.CharField(max_length=16, choices=State.choices, default=State.QUEUED, db_index=True)
@@ -56,6 +57,7 @@ class Run(models.Model):
     severity = models.CharField(max_length=16, blank=True)  # of its worst finding
     result = models.JSONField(default=dict)
     figures = models.JSONField(default=dict)  # its headline measurements, with units in their names
+    is_inconclusive = models.BooleanField(default=False)  # so that its lack of findings proves nothing
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 

@@ -9,6 +9,9 @@ from analysis.errors import InputError
 if TYPE_CHECKING:
     from fabweb.clusters.models import Node
 
+# The param that lets a run load busy nodes. It is a person's word for one run, and never carries over.
+OVERRIDE_BUSY = "override_busy"
+
 
 @dataclass(frozen=True)
 class Plan:

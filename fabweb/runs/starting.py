@@ -23,9 +23,15 @@ class Order:
     nodes: list[Node]
     params: Mapping[str, Any]
 
-    def submit(self, user: User | None = None) -> Run:
+    def submit(self, user: User | None = None, origin: str = "") -> Run:
         return submit(
-            self.kind, cluster=self.cluster, job=self.job, nodes=self.nodes, params=self.params, user=user
+            self.kind,
+            cluster=self.cluster,
+            job=self.job,
+            nodes=self.nodes,
+            params=self.params,
+            user=user,
+            origin=origin,
         )
 
 

@@ -3,6 +3,7 @@ from collections import Counter
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import ProtectedError
 from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -76,8 +77,13 @@ def repeat(request: HttpRequest, pk: int) -> HttpResponse:
 def delete(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
     if request.method == "POST":
-        messages.success(request, f"{run} was deleted.")
-        run.delete()
+        name = str(run)
+        try:
+            run.delete()
+        except ProtectedError:
+            messages.error(request, f"{name} is kept, because an incident or a baseline rests on it.")
+            return redirect(run)
+        messages.success(request, f"{name} was deleted.")
         return redirect("runs:list")
     consequence = "Its result and the files that it collected go too."
     return render(request, "shell/confirm_delete.html", {"subject": run, "consequence": consequence})

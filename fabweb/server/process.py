@@ -54,8 +54,7 @@ def worker(queue: str, processes: str) -> None:
 def beat() -> None:
     from workers.celery import app
 
-    # When things are due is kept in the database, so beat needs no file of its own.
-    app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
+    app.start(["--quiet", "beat", "--scheduler=workers.beat:PulsingScheduler"])
 
 
 def _die_with_supervisor() -> None:

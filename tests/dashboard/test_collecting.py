@@ -41,7 +41,11 @@ def upload(client, files):
 def test_the_page_and_the_library_agree(admin, job, traces):
     run = collect(admin, job)
     assert run.state == "succeeded"
-    assert load_report(run).to_json() == fabweb.analyze(traces).to_json()
+    on_page, offline = load_report(run).to_json(), fabweb.analyze(traces).to_json()
+    for report in (on_page, offline):  # only the server can add what it saw on the nodes
+        report["findings"] = [finding["summary"] for finding in report["findings"]]
+        del report["verdict"]["next_step"]
+    assert on_page == offline
     assert "Rank 2" in admin.get(run.get_absolute_url()).text
     kept = admin.get(run.artifacts.filter(role="trace").first().get_absolute_url())
     assert b"".join(kept.streaming_content) == traces[0].read_bytes()

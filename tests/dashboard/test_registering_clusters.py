@@ -95,10 +95,10 @@ def test_connection_says_what_is_wrong_per_node_and_a_new_host_key_awaits_an_adm
     assert Run.objects.first().state == "partial"
 
     pin = cluster.host_keys.exclude(offered_key="").get()
-    accept = f"/clusters/{cluster.pk}/host-keys/{pin.pk}/accept/"
-    admin.post(accept, {"fingerprint": "SHA256:another"})
+    accept = f"/clusters/{cluster.pk}/host-keys/accept/"
+    admin.post(accept, {"key": f"{pin.name} SHA256:another"})
     assert problems()[2] == "host-key-changed"
-    admin.post(accept, {"fingerprint": pin.offered_fingerprint})
+    admin.post(accept, {"key": pin.offer})
     assert problems()[2] == ""
 
 

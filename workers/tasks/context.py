@@ -44,6 +44,7 @@ class Outcome:
     state: State | None = None  # by default partial if some node failed, and failed if all did
     store: Callable[[], object] | None = None  # writes the kind's own rows as the run ends: exactly once
     findings: Sequence[Finding] = ()  # less the silenced ones
+    is_inconclusive: bool = False
     figures: Mapping[str, float | None] = field(default_factory=dict)  # such as step_ms, for before and after
 
 

@@ -17,6 +17,7 @@ from fabweb.runs import lifecycle
 from fabweb.runs.models import Run, RunFinding, State
 from fabweb.runs.periodic import do_chores
 from fabweb.runs.registry import KINDS
+from fabweb.shell.pulse import WORKER, record_pulse
 from workers.celery import EXECUTE_RUN, SWEEP, app
 from workers.remote.errors import NodeError
 from workers.tasks.batch import holding_nodes
@@ -48,6 +49,7 @@ def execute_run(run_id: int) -> None:
 
 @app.task(name=SWEEP)
 def sweep() -> None:
+    record_pulse(WORKER)
     # Listed first, so that the folder of a run claimed meanwhile is never taken for a dead worker's.
     folders = list(home_folder("scratch").iterdir())
     lifecycle.sweep()
@@ -70,6 +72,7 @@ def _conclude(context: RunContext, outcome: Outcome) -> None:
             storable(outcome.summary),
             severity=outcome.severity or worst_severity(outcome.findings) or "",
             result=_storable_json(outcome.result),
+            is_inconclusive=outcome.is_inconclusive,
             figures=_storable_json(outcome.figures),
         )
 

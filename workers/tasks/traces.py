@@ -10,13 +10,14 @@ from pathlib import Path, PurePosixPath
 from analysis.errors import InputError
 from analysis.findings import Finding, Severity
 from analysis.traces import analyze
-from analysis.traces.report import Report
+from analysis.traces.report import Cause, Report
 from fabweb.reports.store import save_report
 from fabweb.runs.models import Artifact, NodeState, State
 from workers.collection import Collection, Collector
 from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
+from workers.tasks.check import join_with_nodes
 from workers.tasks.context import Outcome, RunContext
 
 TRACE = "trace"  # the role of a collected file
@@ -24,7 +25,7 @@ MAX_NAME_BYTES = 200  # of one part of a path; file systems take 255
 
 
 def collect(context: RunContext) -> Outcome:
-    return conclude(context, collect_report(context))
+    return conclude(context, join_with_nodes(context, collect_report(context)))
 
 
 def analyze_upload(context: RunContext) -> Outcome:
@@ -61,8 +62,13 @@ def analyze_artifacts(
 def conclude(context: RunContext, report: Report) -> Outcome:
     save_report(context, report)
     state = State.SUCCEEDED if context.state_by_nodes() is State.SUCCEEDED else State.PARTIAL
-    figures = {"step_ms": report.step_ms}
-    return Outcome(report.verdict.summary, state=state, findings=report.findings, figures=figures)
+    return Outcome(
+        report.verdict.summary,
+        state=state,
+        findings=report.findings,
+        is_inconclusive=report.verdict.cause is Cause.UNKNOWN,
+        figures={"step_ms": report.step_ms},
+    )
 
 
 def _fetch(context: RunContext) -> Collection:
