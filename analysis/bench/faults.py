@@ -177,7 +177,7 @@ def _slow_links(evidence: Evidence) -> Iterator[Fault]:
 
 def _all_slow(evidence: Evidence) -> Iterator[Fault]:
     expected, located = evidence.expected, evidence.located
-    if located.islands:
+    if located.islands and not _most_pairs_suffice(evidence):
         summary = "Nodes are fast only within small groups, and slow between all of them."
         step = "That points to configuration or the spine: check routing, uplinks and oversubscription."
     elif expected and expected.source is not Source.PEERS and evidence.is_below_expected:
@@ -198,6 +198,15 @@ def _all_slow(evidence: Evidence) -> Iterator[Fault]:
         next_step=step,
     )
     yield Fault(Verdict(cause=Cause.ALL_SLOW, summary=summary, next_step=step), (finding,))
+
+
+def _most_pairs_suffice(evidence: Evidence) -> bool:
+    """Some pairs may have a faster way than the network, such as NVLink across a rack."""
+    expected = evidence.expected
+    rates = sorted(attempts.best_gb_s or 0 for attempts in evidence.pairs.values())
+    return bool(
+        expected and expected.source is not Source.PEERS and rates[len(rates) // 4] >= expected.floor_gb_s
+    )
 
 
 def _group_fault(evidence: Evidence, nodes: Sequence[int], subject: str, summary: str, step: str) -> Fault:

@@ -15,7 +15,7 @@ from .measurements import Measurement
 SLOW_RATIO = 0.8  # losing one of four NICs must show; healthy links differ by a few percent
 CERTAIN_RATIO = 0.4  # however noisy the machines, a best reading this far down is not chance
 NOISE_WIDTHS = 3.0
-ANCHOR_QUANTILE = 0.9  # the fast tenth sets the standard, since most pairs may include a bad node
+ANCHOR_QUANTILE = 0.96  # the fastest few set the standard, since most pairs may include a bad node
 SIGMA_PER_IQR = 1 / 1.349
 
 Key = TypeVar("Key")
@@ -82,7 +82,9 @@ def standard_of(readings: Mapping[Key, Sequence[Reading]]) -> Standard | None:
 
 
 def _log_deviation(readings: Sequence[Reading]) -> float:
-    return statistics.stdev(math.log(reading.busbw_gb_s) for reading in readings if reading.busbw_gb_s)
+    """Without the lowest: a lone dip is dealt with by repeating, and should not blunt the test."""
+    values = sorted(reading.busbw_gb_s for reading in readings)[1:]
+    return statistics.stdev(math.log(value) for value in values if value)
 
 
 def below_peers(readings: Mapping[Key, Sequence[Reading]]) -> list[Key]:

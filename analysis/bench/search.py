@@ -10,10 +10,13 @@ from .readings import Reading, Standard, best, standard_of, typical
 from .rounds import Pair, every_pair, near_far_and_random, pair
 
 REPEATS = 3  # slow readings after the first, before anything is accused
-REPEATS_IN_DOUBT = 5
+REPEATS_WHEN_NOISY = 5
+MAX_REPEATS = 9
+FALSE_ACCUSATION_RISK = 0.001  # a run, if good paths dip independently and as often as they were seen to
+ROUNDS_AMONG_SUSPECTS = 2
 NOISY = 0.1  # a relative deviation above which a moderate gap needs the extra repeats
-BEYOND_DOUBT_RATIO = 0.2
-SPLIT_SHARE = 0.1  # a group with more slow pairs than this inside it is several groups
+BEYOND_DOUBT_RATIO = 0.2  # dips do not go this deep, time after time
+SPLIT_SHARE = 0.25  # a group with more slow pairs than this inside it is several groups
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class _View:
     good: set[int]
     suspects: list[int]
     suspect_links: list[Pair]
+    repeats: int  # how many a moderate gap needs
 
 
 class Search:
@@ -69,12 +73,16 @@ class Search:
             present = set(self.nodes)
             yield Round(tuple(each for each in pairs if present.issuperset(each)))
         # Each cleared suspect can clear another, so the good nodes double in every round.
-        for _ in range(2 * REPEATS_IN_DOUBT + math.ceil(math.log2(len(self.nodes) or 1))):
+        for _ in range(2 * MAX_REPEATS + math.ceil(math.log2(len(self.nodes) or 1))):
             view = self._view()
             repeat = self._next_repeat(view) if view else None
             if repeat is None:
-                return
+                break
             yield repeat
+        for _ in range(ROUNDS_AMONG_SUSPECTS):
+            view = self._view()
+            if view and (pairs := self._among_suspects(view)):
+                yield Round(tuple(pairs))
 
     def drop(self, node: int) -> None:
         """It died or crashed, which says nothing about its partners."""
@@ -134,7 +142,16 @@ class Search:
         trusted = {node for each in fast for node in each} - {node for each in slow for node in each}
         good = _reachable(trusted or self._fastest_pair(), fast)
         suspects = [node for node in self.nodes if node not in good]
-        return _View(standard, fast, slow, good, suspects, sorted(filter(good.issuperset, slow)))
+        links = sorted(filter(good.issuperset, slow))
+        return _View(standard, fast, slow, good, suspects, links, self._repeats_needed(standard, fast))
+
+    def _repeats_needed(self, standard: Standard, fast: set[Pair]) -> int:
+        """Among thousands of pairs, some good one dips four times running."""
+        of_good = [reading.busbw_gb_s for each in fast for reading in self.readings[each]]
+        dip_rate = sum(gb_s < standard.slow_below_gb_s for gb_s in of_good) / len(of_good)
+        in_a_row = math.log(FALSE_ACCUSATION_RISK / len(self.readings), dip_rate) if dip_rate else 0
+        least = REPEATS_WHEN_NOISY if standard.noise > NOISY else REPEATS
+        return min(max(least, math.ceil(in_a_row) - 1), MAX_REPEATS)
 
     def _fastest_pair(self) -> Pair:
         return max(self.readings, key=lambda each: typical(self.readings[each]))
@@ -148,8 +165,24 @@ class Search:
         return reached | {link: best(self.readings[link]) for link in view.suspect_links}
 
     def _is_proved(self, suspect: int | Pair, best_gb_s: float, view: _View) -> bool:
-        in_doubt = view.standard.noise > NOISY and best_gb_s > BEYOND_DOUBT_RATIO * view.standard.usual_gb_s
-        return self._strikes[suspect] >= (REPEATS_IN_DOUBT if in_doubt else REPEATS)
+        beyond_doubt = best_gb_s <= BEYOND_DOUBT_RATIO * view.standard.usual_gb_s
+        return self._strikes[suspect] >= (REPEATS if beyond_doubt else view.repeats)
+
+    def _among_suspects(self, view: _View) -> list[Pair]:
+        """One dip between two members of a group must not turn them into two bad nodes."""
+        connected = {node for each in view.fast for node in each}
+        doubted = [
+            each
+            for each in view.slow
+            if view.good.isdisjoint(each) and not connected.issuperset(each) and best(self.readings[each])
+        ]
+        pairs: list[Pair] = []
+        taken: set[int] = set()
+        for each in sorted(doubted, key=lambda each: (each[1] - each[0], each)):
+            if taken.isdisjoint(each):
+                pairs.append(each)
+                taken.update(each)
+        return pairs
 
     def _next_repeat(self, view: _View) -> Round | None:
         gaps = self._best_by_suspect(view)
