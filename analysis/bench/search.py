@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -72,12 +72,16 @@ class Search:
         for pairs in self.survey:
             present = set(self.nodes)
             yield Round(tuple(each for each in pairs if present.issuperset(each)))
+        good: set[int] = set()
         # Each cleared suspect can clear another, so the good nodes double in every round.
         for _ in range(2 * MAX_REPEATS + math.ceil(math.log2(len(self.nodes) or 1))):
             view = self._view()
             repeat = self._next_repeat(view) if view else None
-            if repeat is None:
+            if view is None or repeat is None:
                 break
+            if view.good.isdisjoint(good):  # the sides have changed, and with them the question
+                self._strikes.clear()
+            good = view.good
             yield repeat
         for _ in range(ROUNDS_AMONG_SUSPECTS):
             view = self._view()
@@ -140,7 +144,7 @@ class Search:
         slow = {each for each, readings in self.readings.items() if best(readings) < standard.slow_below_gb_s}
         fast = self.readings.keys() - slow
         trusted = {node for each in fast for node in each} - {node for each in slow for node in each}
-        good = _reachable(trusted or self._fastest_pair(), fast)
+        good = _connected_to(trusted, fast)
         suspects = [node for node in self.nodes if node not in good]
         links = sorted(filter(good.issuperset, slow))
         return _View(standard, fast, slow, good, suspects, links, self._repeats_needed(standard, fast))
@@ -152,9 +156,6 @@ class Search:
         in_a_row = math.log(FALSE_ACCUSATION_RISK / len(self.readings), dip_rate) if dip_rate else 0
         least = REPEATS_WHEN_NOISY if standard.noise > NOISY else REPEATS
         return min(max(least, math.ceil(in_a_row) - 1), MAX_REPEATS)
-
-    def _fastest_pair(self) -> Pair:
-        return max(self.readings, key=lambda each: typical(self.readings[each]))
 
     def _best_by_suspect(self, view: _View) -> dict[int | Pair, float]:
         reached: dict[int | Pair, float] = dict.fromkeys(view.suspects, 0.0)
@@ -217,18 +218,17 @@ class Search:
         return max(candidates, key=lambda each: typical(self.readings[each]), default=None)
 
 
-def _reachable(start: Iterable[int], pairs: Iterable[Pair]) -> set[int]:
-    partners = defaultdict(list)
-    for first, second in pairs:
-        partners[first].append(second)
-        partners[second].append(first)
-    reached = set(start)
-    frontier = list(reached)
-    while frontier:
-        fresh = set(partners[frontier.pop()]) - reached
-        reached |= fresh
-        frontier += fresh
-    return reached
+def _connected_to(trusted: set[int], fast: Iterable[Pair]) -> set[int]:
+    """All that fast pairs join to a trusted node. If none is trusted, the largest set so joined."""
+    joined: dict[int, set[int]] = {}
+    for first, second in sorted(fast):
+        smaller, larger = sorted((joined.setdefault(node, {node}) for node in (first, second)), key=len)
+        if smaller is not larger:
+            larger |= smaller
+            joined |= dict.fromkeys(smaller, larger)
+    if not trusted:
+        return max(joined.values(), key=len)
+    return {node for side in {id(joined[node]): joined[node] for node in trusted}.values() for node in side}
 
 
 def _share_slow_within(nodes: set[int], view: _View) -> float:

@@ -7,27 +7,23 @@ from django.utils import timezone
 from analysis.bench import figures
 from analysis.bench.report import BenchReport
 from analysis.errors import InputError
-from analysis.health.checklist import FAILED, PASSED, TITLES
+from analysis.health.checklist import Point
 from fabweb.bench.models import Benchmark
 from fabweb.bench.store import load_report, pinned_baseline
 from fabweb.clusters.models import Cluster
+from fabweb.health.acceptance import checklist_rows
 from fabweb.runs.models import Run
 from fabweb.shell.slots import panel
 
 RUNS_PLOTTED = 400
 ROWS_SHOWN = 50  # of pairs, nodes and findings; the JSON has them all
-_POINT_TONES = {PASSED: "ok", FAILED: "critical"}
 
 
 @panel("run", "bench/acceptance.html", order=10)
 def acceptance(request: HttpRequest, run: Run) -> dict[str, Any] | None:
     if run.kind != "accept" or "checklist" not in run.result:
         return None
-    points = [
-        {"title": title, "tone": _POINT_TONES.get(point["state"], "unknown"), **point}
-        for title, point in zip(TITLES, run.result["checklist"], strict=True)
-    ]
-    return {"points": points, "findings": run.findings.all()[:ROWS_SHOWN]}
+    return {"checklist": checklist_rows([Point(**point) for point in run.result["checklist"]])}
 
 
 @panel("run", "bench/result.html", order=20)
@@ -42,7 +38,7 @@ def result(request: HttpRequest, run: Run) -> dict[str, Any] | None:
     return {
         "benchmark": benchmark,
         "report": report,
-        "findings": [] if run.kind == "accept" else report.findings[:ROWS_SHOWN],
+        "findings": report.findings[:ROWS_SHOWN],
         "pairs": sorted(
             report.pairs + report.rails, key=lambda pair: (pair.rail is not None, pair.busbw_gb_s or 0)
         )[:ROWS_SHOWN],

@@ -1,6 +1,7 @@
 """Benchmarks in the database: keeping one, reading it back, and what earlier ones tell the next."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,7 +12,9 @@ from analysis.bench.report import BenchReport
 from analysis.errors import InputError
 from analysis.health.checklist import NO_BASELINE, NO_BENCHMARK, PASSED, Point
 from fabweb.bench.models import Benchmark
-from fabweb.clusters.models import Cluster
+from fabweb.clusters.models import Cluster, Node
+from fabweb.health.store import ratings_of
+from fabweb.slurm.models import switches
 
 if TYPE_CHECKING:
     from workers.tasks.context import RunContext
@@ -57,7 +60,7 @@ def pinned_baseline(cluster: Cluster) -> Benchmark | None:
     return cluster.benchmarks.filter(is_baseline=True).select_related("run", "artifact").first()
 
 
-def context_for(cluster: Cluster | None) -> Context:
+def context_for(cluster: Cluster | None, nodes: Iterable[Node] | None = None) -> Context:
     if cluster is None:
         return Context()
     baseline = None
@@ -74,7 +77,11 @@ def context_for(cluster: Cluster | None) -> Context:
         )
         for row in cluster.benchmarks.filter(is_sound=True)[:RUNS_REMEMBERED]
     ]
-    return Context(baseline=baseline, history=history)
+    ratings = ratings_of(cluster, cluster.active_nodes() if nodes is None else nodes).values()
+    declared_gb_s = min(filter(None, (rating.min_busbw_gb_s for rating in ratings)), default=None)
+    return Context(
+        declared_floor_gb_s=declared_gb_s, baseline=baseline, history=history, switches=switches(cluster)
+    )
 
 
 def checklist_points(cluster: Cluster) -> tuple[Point, Point]:

@@ -28,8 +28,12 @@ class Sizes:
     effort: Effort
 
 
-CPU_SIZES = Sizes(64 << 10, 16 << 20, Effort(time_per_case_s=0.04, min_iterations=4, stop_above_s=0.03))
-GPU_SIZES = Sizes(4 << 20, 1 << 30, Effort(time_per_case_s=0.5, min_iterations=5, stop_above_s=0.2))
+CPU_SIZES = Sizes(
+    64 << 10, 16 << 20, Effort(time_per_case_s=0.04, min_iterations=4, stop_above_s=0.03, timeout_s=90)
+)
+GPU_SIZES = Sizes(
+    4 << 20, 1 << 30, Effort(time_per_case_s=0.5, min_iterations=5, stop_above_s=0.2, timeout_s=400)
+)
 
 
 class Meter:
@@ -60,7 +64,11 @@ class Meter:
     async def _run(
         self, collective: Collective, dtype: str, first: int, largest: int | None
     ) -> list[Measurement]:
-        effort = self._sizes.effort if largest is None else replace(self._sizes.effort, stop_above_s=None)
+        effort = (
+            self._sizes.effort
+            if largest is None
+            else replace(self._sizes.effort, stop_above_s=None, timeout_s=CALL_TIMEOUT_S)
+        )
         largest = largest or self._sizes.largest_bytes
         if self._backend == "nccl-tests":
             return await self._run_nccl_tests(collective, dtype, first, largest)

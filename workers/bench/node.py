@@ -1,8 +1,9 @@
 """The worker's end of one node's benchmark program."""
 
 import asyncio
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import msgspec
@@ -34,6 +35,16 @@ class Refusal:
     problem: Problem | None = None  # where it was the connection that failed
 
 
+@dataclass(frozen=True)
+class _SysfsPort:
+    device: str
+    number: int
+    adapter: str
+    state: str
+    rate: str
+    link_layer: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
     claimed: bool = False
@@ -46,11 +57,11 @@ class Inventory:
     environment: dict[str, str] = field(default_factory=dict)
     missing: str = ""  # why torch could not be imported
     nccl_tests: str | None = None
-    ports: tuple[dict[str, Any], ...] = ()
+    ports: tuple[_SysfsPort, ...] = ()
     interface_gbit: dict[str, float] = field(default_factory=dict)
 
     def read_ports(self) -> list[Port]:
-        return [read_port(**port) for port in self.ports]
+        return [read_port(**asdict(port)) for port in self.ports]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,16 +94,22 @@ class Node:
                 answer = checked(self.host, await self._program.receive(), Answer)
                 if answer.team in self.inboxes:
                     self.inboxes[answer.team].put_nowait(answer)
-        except NodeError as error:
-            self.lost = error
+        except Exception as error:  # a transport may report a reset in its own terms
+            self.lost = (
+                error if isinstance(error, NodeError) else NodeError(self.host, Problem.CONNECTION_LOST)
+            )
             for inbox in self.inboxes.values():
-                inbox.put_nowait(error)
+                inbox.put_nowait(self.lost)
 
 
 def checked(host: Host, message: Any, shape: Any) -> Any:
+    """Typed, and without the NULs and lone surrogates that nothing downstream can store."""
+    document = (
+        json.dumps(message, ensure_ascii=False).encode(errors="replace").replace(rb"\u0000", rb"\ufffd")
+    )
     try:
-        return msgspec.convert(message, shape)
-    except msgspec.ValidationError as error:
+        return msgspec.json.decode(document, type=shape)
+    except msgspec.DecodeError as error:
         raise NodeError(host, Problem.PROGRAM_FAILED, f"Its answer is unreadable: {error}") from None
 
 

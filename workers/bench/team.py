@@ -13,7 +13,7 @@ from workers.bench.node import Answer, Node, checked
 from workers.remote.errors import NodeError
 from workers.remote.hosts import Host
 
-LAST_WORDS_S = 3.0  # after one rank fails, how long the others get to say what they saw
+LAST_WORDS_S = 4.5  # after one rank times out, how long the others get to say what they saw
 CALL_TIMEOUT_S = 900.0
 
 # What a rank says when it is the victim of another's failure.
@@ -22,6 +22,7 @@ _ABOUT_A_PEER = re.compile(
     r"|its peer|read error|socket closed|closure",
     re.IGNORECASE,
 )
+_TIMED_OUT = re.compile("timed? ?out", re.IGNORECASE)
 _Times = Annotated[tuple[Annotated[float, msgspec.Meta(ge=0)], ...], msgspec.Meta(min_length=1)]
 SHORTEST_US = 0.01  # the resolution at which ranks report times
 
@@ -52,13 +53,14 @@ class Effort:
     min_iterations: int = 3
     max_iterations: int = 20
     stop_above_s: float | None = None
+    timeout_s: float = CALL_TIMEOUT_S  # for all the cases together
 
 
 class TeamError(Exception):
     """`host` failed first. Unless `certain`, it only complained first, and a peer or link may be at fault."""
 
     def __init__(self, host: Host, message: str, *, certain: bool = True) -> None:
-        super().__init__(" ".join(message.replace("\0", "").encode(errors="replace").decode().split())[:600])
+        super().__init__(" ".join(message.split())[:600])
         self.host = host
         self.certain = certain
 
@@ -66,8 +68,10 @@ class TeamError(Exception):
 @dataclass(frozen=True)
 class _Timing:
     size_bytes: int = 0
-    warm_up_us: _Times = (0.0,)
-    times_us: _Times = (0.0,)
+    warm_up_us: _TIMED_OUT = re.compile("timed? ?out", re.IGNORECASE)
+_Times = (0.0,)
+    times_us: _TIMED_OUT = re.compile("timed? ?out", re.IGNORECASE)
+_Times = (0.0,)
     wrong_values: int = 0
     unsupported: str | None = None
 
@@ -113,8 +117,9 @@ class Team:
 
     async def measure(self, cases: Sequence[Case], effort: Effort | None = None) -> list[Measurement | None]:
         """One for each case; None where it was left out, or the backend lacks it (see `unsupported`)."""
-        args = {"cases": [asdict(case) for case in cases], "effort": asdict(effort or Effort())}
-        answers = await self.call("workers.node.bench.collectives:measure", args)
+        effort = effort or Effort()
+        args = {"cases": [asdict(case) for case in cases], "effort": asdict(effort)}
+        answers = await self.call("workers.node.bench.collectives:measure", args, timeout_s=effort.timeout_s)
         shape = Annotated[list[_Timing | None], msgspec.Meta(min_length=len(cases), max_length=len(cases))]
         try:
             by_rank = [
@@ -163,7 +168,8 @@ class Team:
                     if isinstance(answer, NodeError):
                         raise TeamError(answer.host, str(answer))
                     if answer.error and not any(earlier.error for earlier in answers.values()):
-                        limit.reschedule(asyncio.get_running_loop().time() + LAST_WORDS_S)
+                        wait_s = LAST_WORDS_S if _TIMED_OUT.search(answer.error) else LAST_WORDS_S / 3
+                        limit.reschedule(asyncio.get_running_loop().time() + wait_s)
                     if answer.rank in ranks:
                         answers[answer.rank] = answer
         except TimeoutError:
@@ -179,7 +185,8 @@ class Team:
         crashed = [answer for answer in failed if answer.crashed]
         own = crashed or [answer for answer in failed if not _ABOUT_A_PEER.search(answer.error or "")]
         unreached = [answer for answer in failed if "its peer" in (answer.error or "")]
-        if silent and not own and not unreached:
+        waited_in_vain = not failed or any(_TIMED_OUT.search(answer.error or "") for answer in failed)
+        if silent and waited_in_vain and not own and not unreached:
             hosts = list(dict.fromkeys(self.seats[rank].host for rank in silent))
             others = f", as did {len(hosts) - 1} more of the nodes" if len(hosts) > 1 else ""
             message = f"{hosts[0].name} hung during {doing}: rank {silent[0]} stopped answering{others}."

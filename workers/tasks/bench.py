@@ -1,15 +1,11 @@
 """The work of a benchmark, of an acceptance, and of importing nccl-tests output."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
 
 from analysis.bench.acceptance import verdict_on
-from analysis.bench.expectation import Context
 from analysis.bench.imported import import_nccl_tests
 from analysis.bench.measurements import Collective
-from analysis.bench.report import BenchReport
-from analysis.health.judge import Health
+from analysis.bench.report import BenchReport, Cause
 from analysis.text import decode_text
 from fabweb.bench.forms import BenchmarkForm
 from fabweb.bench.models import Benchmark
@@ -18,9 +14,9 @@ from fabweb.runs.models import Artifact, NodeState, State
 from workers.bench.benchmark import benchmark_session
 from workers.bench.node import Options
 from workers.bench.plan import Plan
-from workers.bench.session import Session, open_session
-from workers.health import check_nodes
+from workers.bench.session import open_session
 from workers.remote.fleet import Fleet
+from workers.tasks.check import probe_and_store
 from workers.tasks.context import Outcome, RunContext
 
 ACCEPTED_DTYPES = ("float32", "bfloat16")
@@ -36,36 +32,19 @@ def run_benchmark(context: RunContext) -> Outcome:
         dtypes=tuple(params["dtypes"]),
         scaling=bool(collectives),
     )
-    known = _known(context)
-
-    async def work(fleet: Fleet) -> BenchReport:
-        context.stage("Starting on each node")
-        async with open_session(fleet, context.hosts, _options(params)) as session:
-            return await _measure(context, session, plan, known)
-
-    report = context.on_nodes(work)
+    report = _measure(context, plan)
     return _outcome(context, report, keep_benchmark(context, report))
 
 
 def accept_cluster(context: RunContext) -> Outcome:
-    params, known = context.run.params, _known(context)
     plan = Plan(
         pairs="full" if len(context.hosts) <= EVERY_PAIR_UP_TO else "quick",
         dtypes=ACCEPTED_DTYPES,
-        soak_s=60 * params["soak_minutes"],
+        soak_s=60 * context.run.params["soak_minutes"],
     )
-    names = {host: node.label for host, node in context.nodes.items()}
-
-    async def work(fleet: Fleet) -> tuple[Health, BenchReport, Health]:
-        context.stage("Checking the nodes before the load")
-        before = await check_nodes(fleet, context.hosts, names=names)
-        async with open_session(fleet, context.hosts, _options(params)) as session:
-            report = await _measure(context, session, plan, known)
-            context.stage("Checking the nodes after the load")
-            return before, report, await check_nodes(fleet, context.hosts, names=names, past=before.nodes)
-
-    before, report, after = context.on_nodes(work)
-    verdict = verdict_on(report, before, after)
+    before = probe_and_store(context)
+    report = _measure(context, plan)
+    verdict = verdict_on(report, before, after=probe_and_store(context))
     benchmark = keep_benchmark(context, report)
     return replace(
         _outcome(context, report, benchmark),
@@ -84,33 +63,35 @@ def import_output(context: RunContext) -> Outcome:
     return _outcome(context, report, keep_benchmark(context, report))
 
 
-def _known(context: RunContext) -> Context:
-    return replace(
-        context_for(context.run.cluster),
-        stated_gb_s=context.run.params.get("expect_gb_s"),
-        labels=[node.label for node in context.nodes.values()],
-    )
-
-
-def _options(params: Mapping[str, Any]) -> Options:
-    return Options(
+def _measure(context: RunContext, plan: Plan) -> BenchReport:
+    params, nodes = context.run.params, context.nodes.values()
+    options = Options(
         override_busy=params.get("override_busy", False),
         cpu=params.get("cpu", False),
         nccl_tests="" if params.get("nccl_tests") else None,
     )
+    known = replace(
+        context_for(context.run.cluster, nodes),
+        stated_gb_s=params.get("expect_gb_s"),
+        labels=[node.label for node in nodes],
+    )
 
+    async def work(fleet: Fleet) -> BenchReport:
+        context.stage("Starting on each node")
+        async with open_session(fleet, context.hosts, options) as session:
+            for host, refusal in session.refused.items():
+                state = NodeState.SKIPPED if refusal.reason == "busy" else NodeState.FAILED
+                context.progress(host, state, refusal.message, refusal.problem or "")
+            for host in session.nodes:
+                context.progress(host, NodeState.RUNNING)
+            return await benchmark_session(session, plan, known, lambda share, doing: context.stage(doing))
 
-async def _measure(context: RunContext, session: Session, plan: Plan, known: Context) -> BenchReport:
-    for host, refusal in session.refused.items():
-        state = NodeState.SKIPPED if refusal.reason == "busy" else NodeState.FAILED
-        context.progress(host, state, refusal.message, refusal.problem or "")
-    for host in session.nodes:
-        context.progress(host, NodeState.RUNNING)
-    report = await benchmark_session(session, plan, known, lambda share, doing: context.stage(doing))
-    for host, node in zip(session.hosts, report.nodes, strict=True):
+    report = context.on_nodes(work)
+    has_partners = len(report.measured_nodes) > 1
+    for host, node in zip(context.hosts, report.nodes, strict=True):
         if node.state == "failed":
             context.progress(host, NodeState.FAILED, node.problem)
-        elif node.state == "measured" and len(report.measured_nodes) > 1:
+        elif node.state == "measured" and has_partners:
             context.progress(host, NodeState.DONE)
         elif node.state == "measured":
             context.progress(host, NodeState.SKIPPED, "It had no partner to be measured with.")
@@ -125,6 +106,7 @@ def _outcome(context: RunContext, report: BenchReport, benchmark: Benchmark) -> 
         state=State.PARTIAL if some_busy else None,
         store=benchmark.save,
         findings=report.findings,
+        is_inconclusive=report.verdict.cause is Cause.UNKNOWN,
         figures={
             "busbw_gb_s": benchmark.pair_busbw_gb_s,
             "slowest_pair_busbw_gb_s": benchmark.slowest_busbw_gb_s,

@@ -8,6 +8,7 @@ import importlib
 import multiprocessing
 import multiprocessing.connection
 import os
+import re
 import signal
 import threading
 from typing import Any, Dict, List, Optional
@@ -18,7 +19,10 @@ from workers.node.runtime import Link
 __all__ = ["collectives", "main"]  # imported so that it travels with this program
 
 LOG_HEAD_BYTES = 48 << 10  # NCCL names its transport as it starts
-LOG_TAIL_BYTES = 400
+LOG_TAIL_BYTES = 32 << 10
+LAST_WORDS_CHARS = 300
+# torch aborts a rank whose NCCL peer has hung or died, so not every rank that crashes is the culprit.
+_ABORTED_FOR_A_PEER = re.compile(r"Watchdog caught collective operation timeout|remote process exited")
 
 
 class RankProcess:
@@ -52,7 +56,11 @@ class RankProcess:
             if "error" in answer:
                 self.kill()
         except (EOFError, OSError):
-            answer = {"error": f"{self.kill()}. {self._tail.decode(errors='replace')}", "crashed": True}
+            self.read_output()
+            ending, printed = self.kill(), self._tail.decode(errors="replace")
+            victim = _ABORTED_FOR_A_PEER.search(printed)
+            words = victim.group() if victim else printed[-LAST_WORDS_CHARS:]
+            answer = {"error": f"{ending}. {words}", "crashed": not victim}
         return dict(answer, team=self.team, rank=self.index)
 
     def log(self) -> str:

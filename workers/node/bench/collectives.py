@@ -41,7 +41,7 @@ class Collective:
         """Once, after the first run. The buffer is then zeroed, so that sums in place cannot overflow."""
         if self._expected is None:
             return 0
-        wrong = int((self._output != self._expected).sum())
+        wrong = int((self._output != self._expected).count_nonzero())
         self._expected = None
         self._output.zero_()
         return wrong
