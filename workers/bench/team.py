@@ -68,10 +68,8 @@ class TeamError(Exception):
 @dataclass(frozen=True)
 class _Timing:
     size_bytes: int = 0
-    warm_up_us: _TIMED_OUT = re.compile("timed? ?out", re.IGNORECASE)
-_Times = (0.0,)
-    times_us: _TIMED_OUT = re.compile("timed? ?out", re.IGNORECASE)
-_Times = (0.0,)
+    warm_up_us: _Times = (0.0,)
+    times_us: _Times = (0.0,)
     wrong_values: int = 0
     unsupported: str | None = None
 
