@@ -1,11 +1,13 @@
 """Processes that take the CPUs or the disks from a job. A job's own ranks are meant to be busy."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from ..findings import Finding, Severity
+from ..tools.values import counted
 from .facts import Activity, NodeFacts, Process
 from .findings import HealthCode
 from .raw import CheckOutput
@@ -28,12 +30,19 @@ def cpu_set(text: str) -> frozenset[int]:
     return frozenset(cpu for cpus in ranges for cpu in cpus)
 
 
-def judge(node: NodeFacts, shares_machine: bool) -> Iterator[Finding]:
+def with_own_processes(node: NodeFacts, shares_machine: bool) -> NodeFacts:
+    if (view := node.activity) is None:
+        return node
+    own = tuple(process for process in view.processes if _belongs(process, view, node, shares_machine))
+    return replace(node, activity=replace(view, processes=own))
+
+
+def judge(node: NodeFacts) -> Iterator[Finding]:
     if node.activity is None:
         return
-    own = [p for p in node.activity.processes if _belongs(p, node.activity, node, shares_machine)]
+    own = node.activity.processes
     job = {p.pid for gpu in (node.gpus.gpus if node.gpus else ()) for p in gpu.processes}
-    job |= {process.pid for process in node.activity.processes if process.is_job}
+    job |= {process.pid for process in own if process.is_job}
     ranks = [process for process in own if process.pid in job or process.parent in job]
     others = [process for process in own if process not in ranks]
     yield from hogs(others, ranks, frozenset(node.activity.cpus))
@@ -74,7 +83,7 @@ def hogs(others: Sequence[Process], ranks: Sequence[Process], cores: frozenset[i
         severity=Severity.WARNING,
         subject="CPU",
         summary=f"{worst.name} (pid {worst.pid}, user {worst.user}){more}, outside any job, "
-        f"{'keep' if more else 'keeps'} {min(demand, len(cores)):.1f} of {len(cores)} cores busy.{effect}",
+        f"{'keep' if more else 'keeps'} {min(demand, len(cores)):.1f} of {counted(len(cores), 'core')} busy.{effect}",
         evidence=tuple(_line(process) for process in [*list(spinning)[:8], *starved[:4]]),
         next_step=f"Ask {worst.user} to stop it, or move it off the job's cores (taskset -p).",
     )

@@ -77,20 +77,17 @@ def judge(
 ) -> Health:
     """`peers` are recent facts of other nodes, so that a node probed alone is still compared."""
     ratings, past = ratings or {}, past or {}
+    machines = Counter(node.system.boot_id for node in (*nodes, *peers))
+    nodes = [cpu.with_own_processes(node, _shares_machine(node, machines)) for node in nodes]
     answered = [node for node in nodes if node.reachable]
-    everyone = [*answered, *(peer for peer in peers if peer.reachable)]
-    machines = Counter(node.system.boot_id for node in everyone)
+    everyone = [*answered, *peers]
     found: list[NodeFinding] = []
     for node in nodes:
-        boot_id = node.system.boot_id
-        shares_machine = boot_id is not None and (
-            machines[boot_id] > 1 or boot_id == node.reach.worker_boot_id
-        )
-        found += _alone(node, ratings.get(node.host, Rating()), past.get(node.host), shares_machine)
+        found += _alone(node, ratings.get(node.host, Rating()), past.get(node.host))
     # Nodes are peers if they are of one declared type, or else have one model of GPU.
     for kind in grouped(everyone, lambda node: ratings.get(node.host) or node.gpu_model).values():
         found += _among_peers(kind)
-    links = paths.tested_links(everyone)
+    links = paths.tested_links(answered, peers)
     found += from_check("paths", paths.judge(links))
     found += from_check("network", network.compare_subnets(everyone))
     found += from_check("switches", rails.miswired(everyone))
@@ -100,9 +97,13 @@ def judge(
     return Health(judged, _merged(finding for finding in found if finding.host in judged))
 
 
-def _alone(
-    node: NodeFacts, rating: Rating, past: NodeFacts | None, shares_machine: bool
-) -> list[NodeFinding]:
+def _shares_machine(node: NodeFacts, machines: Counter[str | None]) -> bool:
+    """With other nodes, or with the worker."""
+    boot_id = node.system.boot_id
+    return boot_id is not None and (machines[boot_id] > 1 or boot_id == node.reach.worker_boot_id)
+
+
+def _alone(node: NodeFacts, rating: Rating, past: NodeFacts | None) -> list[NodeFinding]:
     if past and past.system.boot_id != node.system.boot_id:
         past = None  # a reboot has reset every counter, so each total is growth
     by_check = (
@@ -118,7 +119,7 @@ def _alone(
         ("network", network.judge(node, rating, past)),
         ("network", network.retransmits(node, past)),
         ("host", host.judge(node)),
-        ("processes", cpu.judge(node, shares_machine)),
+        ("processes", cpu.judge(node)),
         ("mounts", storage.judge(node)),
         ("raid", mdstat.judge(node.raid) if node.raid else ()),
     )

@@ -67,14 +67,15 @@ def read(check: CheckOutput) -> dict[str, Any]:
     return {"paths": tuple(paths)}
 
 
-def tested_links(nodes: Sequence[NodeFacts]) -> list[Link]:
+def tested_links(nodes: Sequence[NodeFacts], peers: Sequence[NodeFacts]) -> list[Link]:
     """Where neither end answers anyone, ICMP is filtered or the two have no route, and nothing is learnt."""
-    owners = {address.address: (node.host, address.interface) for node in nodes for address in node.addresses}
+    owners = {own.address: (node.host, own.interface) for node in (*peers, *nodes) for own in node.addresses}
+    alive = {node.host for node in nodes}  # a silent peer may have died since it was probed
     links = [
         Link((owners[path.source], owners[path.target]), path)
         for node in nodes
         for path in node.paths
-        if path.source in owners and path.target in owners
+        if {path.source, path.target} <= owners.keys() and (path.received or owners[path.target][0] in alive)
     ]
     answering = {end for link in links if link.path.received for end in link.ends}
     return [link for link in links if answering.intersection(link.ends)]
@@ -116,7 +117,8 @@ def _blame(
 
 
 def _partners(end: End, links: Sequence[Link]) -> str:
-    return ", ".join(sorted({other[0] for link in links for other in link.ends if other != end}))
+    hosts = {other[0] for link in links for other in link.ends if other != end}
+    return hosts.pop() if len(hosts) == 1 else f"{len(hosts)} other nodes"
 
 
 def _loss_finding(end: End, links: Sequence[Link], sure: bool) -> Finding:

@@ -69,7 +69,7 @@ def _host(facts: NodeFacts) -> dict[str, Cell]:
     pressure = ", ".join(f"{name} {share:.0f}%" for name, share in system.pressure_percent.items())
     return {
         "Name": system.hostname,
-        "Up for": _in(system.uptime_s, "days", 86400, 1),
+        "Up for": _in(system.uptime_s, "hours", 3600, 1),
         "CPUs": system.cpu_count,
         "NUMA nodes": system.numa_nodes,
         "Load": system.load,

@@ -53,7 +53,7 @@ class NodeState:
 
 @dataclass(frozen=True)
 class FindingGroup:
-    """One code at one severity, on however many nodes."""
+    """One code on however many nodes, with the worst as its example. Mere notes are grouped apart."""
 
     example: Finding
     hosts: str
@@ -104,9 +104,15 @@ class ClusterState:
 
 def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
     groups = []
-    for alike in grouped(findings, lambda finding: (finding.code, finding.severity)).values():
+    for alike in grouped(
+        findings, lambda finding: (finding.code, finding.severity is Severity.INFO)
+    ).values():
         hosts = {finding.host or "" for finding in alike}
-        groups.append(FindingGroup(alike[0], compress_hostlist(hosts), len(hosts)))
+        groups.append(
+            FindingGroup(
+                max(alike, key=lambda finding: finding.severity.weight), compress_hostlist(hosts), len(hosts)
+            )
+        )
     return sorted(groups, key=lambda group: (-group.example.severity.weight, -group.node_count))
 
 

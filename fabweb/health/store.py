@@ -58,7 +58,7 @@ def past_facts(baseline_ids: Mapping[Node, int]) -> dict[str, NodeFacts]:
 
 
 def peers_of(cluster: Cluster, nodes: Sequence[Node]) -> list[NodeFacts]:
-    """Sound nodes that were probed lately, to compare a few nodes with. Their own pings are history."""
+    """Sound nodes that were probed lately, to compare a few nodes with."""
     probed = {node.pk for node in nodes}
     recent = NodeHealth.objects.filter(
         node__cluster=cluster,
@@ -68,8 +68,7 @@ def peers_of(cluster: Cluster, nodes: Sequence[Node]) -> list[NodeFacts]:
     )
     rows = [row for row in recent.select_related("node").only("node", "latest") if row.pk not in probed]
     rows.sort(key=lambda row: abs(row.node.position - nodes[0].position))  # neighbours are likeliest alike
-    facts = _facts_of({row.latest_id: row.node for row in rows[:MAX_PEERS] if row.latest_id})
-    return [replace(peer, paths=()) for peer in facts.values()]
+    return list(_facts_of({row.latest_id: row.node for row in rows[:MAX_PEERS] if row.latest_id}).values())
 
 
 def _health_rows(nodes: Sequence[Node]) -> list[tuple[Node, NodeHealth]]:
