@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from statistics import median
 from typing import TypeVar
 
@@ -13,6 +14,10 @@ from .model import Operation, RankTrace, Table
 from .sentences import some_of
 
 Item = TypeVar("Item")
+
+# Containers give a restarted job its old process ids. Steps that count from the start again after a
+# pause this long are taken for a restart, and not for a second profiler in the same process.
+RESTART_MS = 60_000
 
 
 def latest_attempt(traces: Sequence[RankTrace], warnings: list[str]) -> list[RankTrace]:
@@ -66,15 +71,27 @@ def _start_ms(trace: RankTrace) -> float:
 
 def _latest_lives(traces: Sequence[RankTrace]) -> list[list[RankTrace]]:
     """Where a rank ran as several processes the job was restarted, whether or not its traces say so."""
-    ranks = [
-        sorted(_grouped(own, lambda trace: trace.attempt or trace.process), key=_began)
-        for own in _grouped(traces, lambda trace: trace.rank)
-    ]
+    ranks = [_lives(own) for own in _grouped(traces, lambda trace: trace.rank)]
     restarted = [lives for lives in ranks if len(lives) > 1]
     if not restarted:
         return [lives[-1] for lives in ranks]
     latest, before = (median(_began(lives[at]) for lives in restarted) for at in (-1, -2))
     return [lives[-1] for lives in ranks if len(lives) > 1 or _began(lives[-1]) >= (latest + before) / 2]
+
+
+def _lives(windows: list[RankTrace]) -> list[list[RankTrace]]:
+    """One rank's windows, by the process that recorded them, oldest first."""
+    if len(windows) == 1 or windows[0].attempt:
+        return [windows]
+    lives: list[list[RankTrace]] = []
+    for own in _grouped(sorted(windows, key=_start_ms), lambda trace: trace.process):
+        lives.append(own[:1])
+        for earlier, later in pairwise(own):
+            counts_anew = later.steps["number"][0] <= earlier.steps["number"][-1] and not later.steps_inferred
+            if counts_anew and later.steps["start_ms"][0] - earlier.steps["start_ms"][-1] > RESTART_MS:
+                lives.append([])
+            lives[-1].append(later)
+    return sorted(lives, key=_began)
 
 
 def _joined(windows: Sequence[RankTrace], warnings: list[str]) -> RankTrace:

@@ -89,6 +89,7 @@ def assemble(traces: list[RankTrace], warnings: list[str]) -> Job:
     world_size = next((trace.world_size for trace in placed if trace.world_size), None)
     if world_size is None and len(placed) > 1:
         world_size = (placed[-1].rank or 0) + 1
+        warnings.append(f"The files do not give the job's size; it is taken to be {world_size:,} ranks.")
     return Job(
         placed,
         world_size,

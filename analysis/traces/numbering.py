@@ -30,21 +30,26 @@ def number_ranks(traces: Sequence[RankTrace], warnings: list[str]) -> list[RankT
                 f"{trace.source} claims to be rank {trace.rank} of {trace.world_size}, and was left out."
             )
 
-    taken = {trace.rank for trace in numbered}
+    owners = {trace.rank: _life(trace) for trace in numbered}
     named = [_rank_in_name(trace) for trace in unnumbered]
     hosts_by_name: dict[int | None, set[object]] = {}
     for trace, rank in zip(unnumbered, named, strict=True):
         hosts_by_name.setdefault(rank, set()).add(trace.host)
-    # The same number on two hosts is a local rank.
-    named = [rank if len(hosts_by_name[rank]) == 1 else None for rank in named]
-    taken |= set(named)
+    # The same number on two hosts is a local rank, and one that another process holds is no rank at all.
+    named = [
+        rank if len(hosts_by_name[rank]) == 1 and owners.get(rank, _life(trace)) == _life(trace) else None
+        for trace, rank in zip(unnumbered, named, strict=True)
+    ]
+    taken = {*owners, *named}
     free = (rank for rank in count() if rank not in taken)
     given: dict[object, RankTrace] = {}
     for trace, rank in zip(unnumbered, named, strict=True):
         how = "from its name"
         if rank is None:
             earlier = given.get(_life(trace))
-            is_later_window = earlier is not None and trace.steps["number"][0] > earlier.steps["number"][-1]
+            is_later_window = (
+                earlier is not None and trace.steps["start_ms"][0] > earlier.steps["start_ms"][-1]
+            )
             rank, how = earlier.rank if earlier and is_later_window else next(free), "the lowest that is free"
         warnings.append(f"{trace.source} does not say which rank it is; it is taken as rank {rank}, {how}.")
         beyond_world = trace.world_size is not None and (rank or 0) >= trace.world_size
@@ -58,5 +63,7 @@ def _life(trace: RankTrace) -> object:
 
 
 def _rank_in_name(trace: RankTrace) -> int | None:
-    found = _RANK_IN_NAME.findall(trace.source) or _NUMBER_IN_NAME.findall(trace.source)
+    found = _RANK_IN_NAME.findall(trace.source)
+    if not found and trace.world_size:  # outside a distributed job, a bare number is more often a step
+        found = _NUMBER_IN_NAME.findall(trace.source)
     return int(found[-1]) if found and int(found[-1]) < (trace.world_size or MAX_WORLD_SIZE) else None

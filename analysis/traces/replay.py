@@ -70,15 +70,18 @@ def build_replay(job: Job, layout: Layout, matches: Matches, used: NDArray[np.bo
     first = int(used.argmax())
     columns = slice(first, None) if used[first:].all() else used
     lost = matches.lost_events[:, columns]
-    # Without compute or communication on record, "other" holds them and says nothing of the host.
+    # Without communication on record, "other" holds the waiting and says nothing of the host.
     blind = np.isnan(job.communication_ms[:, :1])
     other = (
         np.where(blind, np.float32(0), job.other_ms[:, columns]) if blind.any() else job.other_ms[:, columns]
     )
+    loading, compute = _known(job.dataloader_ms[:, columns]), _known(job.compute_ms[:, columns])
+    if blind.all():  # a wait for a peer's loader may then have been timed as part of the backward pass
+        compute = compute - np.minimum(compute - compute.min(axis=0), loading.max(axis=0) - loading)
     load = Load(
         (
-            _known(job.dataloader_ms[:, columns]),
-            _mended(_known(job.compute_ms[:, columns]), lost, layout.peers),
+            loading,
+            _mended(compute, lost, layout.peers),
             matches.transfer_ms[:, columns],
             _mended(other, lost, layout.peers),
         ),

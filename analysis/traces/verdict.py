@@ -1,7 +1,7 @@
 """Suspects ranked by the time that removing them wins back, and the verdict that follows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -150,6 +150,10 @@ def _doubt(evidence: Evidence, leader: _Priced | None) -> Verdict | None:
                 "fabric or a wait for a rank that was not captured",
                 every_rank,
             )
+    if leader and len(job.traces) == 1 and not job.complete and leader.suspect.cause is not Cause.TRANSIENT:
+        seen = _finding(evidence, leader).summary.removesuffix(".")
+        verdict = unknown(seen, f"{every_rank}, to tell whether the others do the same")
+        return replace(verdict, next_step=f"{leader.suspect.next_step} {verdict.next_step}")
     if leader:
         return None
     phases = (("compute", job.compute_ms), ("communication", job.communication_ms))

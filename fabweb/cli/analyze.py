@@ -80,7 +80,7 @@ def _write(path: Path, write: Callable[[BinaryIO], object]) -> None:
 
 def print_report(report: "Report") -> None:
     say(report.verdict.summary)
-    if report.verdict.next_step.lower() not in report.verdict.summary.lower():
+    if report.verdict.next_step and report.verdict.next_step.lower() not in report.verdict.summary.lower():
         say(f"Next: {report.verdict.next_step}")
     say()
     of_world = f" of {report.world_size:,}" if report.world_size else ""

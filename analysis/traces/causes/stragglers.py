@@ -51,7 +51,11 @@ def find_stragglers(evidence: Evidence, steady: NDArray[np.bool_]) -> Iterator[S
         excess_ms, late_steps = [], []
         for peers in _peer_sets(evidence, phase):
             found = find_laggards(load[phase][np.ix_(peers, steady)], threshold_ms(evidence, phase))
-            if not found:
+            # Where waiting was not timed apart it may lie in compute, and then the victims look slow.
+            may_be_waiting = (
+                phase is Phase.COMPUTE and np.isnan(evidence.job.communication_ms[peers, 0]).any()
+            )
+            if not found or (may_be_waiting and 2 * len(found.rows) >= len(peers)):
                 continue
             rows, normal = peers[found.rows], peers[found.normal]
             # A rank that is as much faster at something else holds nobody up.

@@ -6,6 +6,7 @@ A reader has `recognises(head: bytes) -> bool`, which sees the file's first HEAD
 """
 
 import importlib
+from functools import cache
 from types import ModuleType
 
 HEAD_BYTES = 64 * 1024
@@ -15,5 +16,9 @@ _READERS = ("profiler", "recorder", "step_csv")
 
 
 def reader_for(head: bytes) -> ModuleType | None:
-    readers = (importlib.import_module(f".{name}", __name__) for name in _READERS)
-    return next((reader for reader in readers if reader.recognises(head)), None)
+    return next((reader for reader in map(_imported, _READERS) if reader.recognises(head)), None)
+
+
+@cache
+def _imported(name: str) -> ModuleType:
+    return importlib.import_module(f".{name}", __name__)

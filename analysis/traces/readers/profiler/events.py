@@ -81,7 +81,10 @@ _USER_NAMES = (
             re.IGNORECASE,
         ),
     ),
-    (Role.MODEL_SPAN, re.compile(r"forward|backward|optimizer|\b(?:fwd|bwd|loss|compute)\b", re.IGNORECASE)),
+    (
+        Role.MODEL_SPAN,
+        re.compile(r"forward|backward|optimizer|compiled|\b(?:fwd|bwd|loss|compute)\b", re.IGNORECASE),
+    ),
 )
 _COLLECTIVE_KERNEL = re.compile(
     r"(?:void )?(?:[nr]ccl|msccl)|[^(<]*(?:(?:one_shot|two_shot|multimem)_all_|cross_device_reduce)"
@@ -100,6 +103,7 @@ def _annotation_role(name: str) -> Role:
 
 
 def _old_operator_role(name: str) -> Role:
+    """Before torch 1.13 annotations were filed under operators, and only their names tell them apart."""
     looks_like_operator = "::" in name or "Backward" in name or re.fullmatch(r"[A-Z]\w*", name)
     return _operator_role(name) if looks_like_operator else _annotation_role(name)
 
@@ -115,9 +119,8 @@ def _kernel_role(name: str) -> Role:
 
 
 _CATEGORIES: tuple[tuple[tuple[str, ...], Callable[[str], Role]], ...] = (
-    (("cpu_op",), _operator_role),
+    (("cpu_op", "operator", ""), _operator_role),
     (("user_annotation",), _annotation_role),
-    (("operator", ""), _old_operator_role),
     (("cuda_runtime", "cuda_driver", "runtime", "hip_runtime", "xpu_runtime"), _runtime_role),
     (("kernel",), _kernel_role),
     (("gpu_memcpy", "gpu_memset", "memcpy", "memset"), lambda _name: Role.MEMORY_KERNEL),
@@ -241,6 +244,11 @@ def collect_events(batches: Iterable[list[Event]]) -> Events:
     origin_us = float(columns["start"][0]) if len(order) else 0.0
     columns["start"] = (columns["start"] - origin_us) / 1000
     columns["end"] = columns["start"] + columns["end"] / 1000
+    if "user_annotation" not in collector.categories:
+        old_roles = np.array([_old_operator_role(name) for name in collector.name_list], np.uint8)
+        columns["role"] = np.where(
+            columns["role"] == Role.OPERATOR, old_roles[columns["name"]], columns["role"]
+        )
     return Events(
         origin_us=origin_us,
         names=collector.name_list,
