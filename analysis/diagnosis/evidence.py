@@ -9,7 +9,7 @@ from ..findings import Finding
 from .devices import DeviceTest, judge_devices
 from .replay import Replay, judge_replay
 from .storage import StorageTest, judge_storage
-from .transport import LinkTest, judge_transport
+from .transport import LinkTest, judge_transport, slow_links
 
 
 class Part(StrEnum):
@@ -43,7 +43,9 @@ class Evidence:
 
     def _all_findings(self) -> Iterator[Finding]:
         yield from self.benchmark.findings if self.benchmark else ()
-        yield from judge_transport(self.transport)
+        accused = set(self.benchmark.verdict.hosts if self.benchmark else ())
+        explained = {test.name for test in slow_links(self.transport) if accused & {test.source, test.target}}
+        yield from (each for each in judge_transport(self.transport) if each.subject not in explained)
         yield from judge_devices(self.devices)
         yield from judge_replay(self.replay) if self.replay else ()
         yield from judge_storage(self.storage)

@@ -1,5 +1,6 @@
 """The plots of a diagnosis, as Plotly figures."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
@@ -16,7 +17,9 @@ from .wording import flops, rate
 
 MAX_LINKS = 24
 MAX_DEVICES = 64
-ROW_PX = 34
+MAX_LINEAR_SPAN = 25  # beyond this the shortest bar is a sliver
+BAR_PX = 22
+_NAMES_AXIS = {"autorange": "reversed", "type": "category", "ticksuffix": "  "}
 
 
 class Bar(NamedTuple):
@@ -50,10 +53,21 @@ def bandwidths(report: Report | None, evidence: Evidence) -> list[Bar]:
 
 
 def bandwidth_bars(bars: Sequence[Bar]) -> Figure:
-    trace = _bars([bar.name for bar in bars], [bar.gb_s for bar in bars])
+    rates = [bar.gb_s for bar in bars]
+    trace = _bars([bar.name for bar in bars], rates)
     trace["marker"] = {"color": [f"var({bar.colour})" for bar in bars]}
-    axis = {"title": {"text": "busbw (GB/s)"}, "range": [0, 1.25 * max(bar.gb_s for bar in bars)]}
-    layout = {"height": 280, "xaxis": axis, "yaxis": {"autorange": "reversed"}, "margin": {"t": 8}}
+    axis: Figure = {"title": {"text": "busbw (GB/s)"}, "range": [0, 1.25 * max(rates)]}
+    if max(rates) > MAX_LINEAR_SPAN * min(rates):  # as dots, since a bar on a log scale has no true length
+        trace |= {
+            "type": "scatter",
+            "mode": "markers+text",
+            "textposition": "middle right",
+            "orientation": None,
+        }
+        trace["marker"]["size"] = 12
+        span = [math.log10(min(rates) / 2), math.log10(max(rates) * 5)]
+        axis = {"title": {"text": "busbw (GB/s, log scale)"}, "type": "log", "range": span, "dtick": 1}
+    layout = {"height": 280, "xaxis": axis, "yaxis": _NAMES_AXIS, "margin": {"t": 8}}
     return {"data": [trace], "layout": layout | {"bargap": max(0.3, 1 - len(bars) / 7)}}
 
 
@@ -105,9 +119,9 @@ def transport_bars(tests: Sequence[LinkTest]) -> Figure | None:
     return {
         "data": [_bars(names, values) | {"name": name} for name, values in series.items()],
         "layout": {
-            "height": 110 + len(shown) * len(series) * ROW_PX * 2 // 3,
+            "height": 110 + len(shown) * len(series) * BAR_PX,
             "xaxis": {"title": {"text": "GB/s"}, "range": [0, 1.15 * top]},
-            "yaxis": {"autorange": "reversed", "type": "category"},
+            "yaxis": _NAMES_AXIS,
         },
     }
 

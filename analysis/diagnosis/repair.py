@@ -11,7 +11,7 @@ from .replay import bus_bytes
 from .wording import listed
 from .workload import workload_of
 
-FAULTS = (Cause.SLOW_NODE, Cause.SLOW_LINK, Cause.SLOW_GROUP, Cause.ALL_SLOW)
+LOCAL_FAULTS = (Cause.SLOW_NODE, Cause.SLOW_LINK, Cause.SLOW_GROUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Repair:
 
 
 def is_faulty(benchmark: BenchReport | None) -> bool:
-    return benchmark is not None and benchmark.verdict.cause in FAULTS
+    return benchmark is not None and benchmark.verdict.cause in (*LOCAL_FAULTS, Cause.ALL_SLOW)
 
 
 def slowest_gb_s(benchmark: BenchReport) -> float | None:
@@ -36,7 +36,7 @@ def slowest_gb_s(benchmark: BenchReport) -> float | None:
 
 def sound_hosts(benchmark: BenchReport | None, hosts: Sequence[str]) -> list[str]:
     """Those that make a fabric without the fault; none if there is no fault, or no way around it."""
-    if not benchmark or not is_faulty(benchmark) or benchmark.verdict.cause == Cause.ALL_SLOW:
+    if not benchmark or benchmark.verdict.cause not in LOCAL_FAULTS:
         return []
     left_out = set() if benchmark.verdict.cause == Cause.SLOW_LINK else set(benchmark.verdict.hosts)
     for pair in (*benchmark.pairs, *benchmark.rails):

@@ -26,7 +26,10 @@ class Section:
 def sections(evidence: Evidence) -> Iterator[Section]:
     if replay := evidence.replay:
         both = [tables.collective_table(replay, evidence.sound_replay), tables.shape_table(replay)]
-        note = "Times are of one call. The replay has the cluster's settings, which may not be the job's."
+        note = (
+            "Times are of one call; calls that overlap in the job each take longer there. "
+            "The replay has the cluster's settings, which may not be the job's."
+        )
         yield Section(Part.REPLAY, "Replay", summarise(Part.REPLAY, evidence), both, [note, *replay.left_out])
     if summary := summarise(Part.TRANSPORT, evidence):
         table, figure = tables.transport_table(evidence.transport), figures.transport_bars(evidence.transport)

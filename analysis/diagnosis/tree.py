@@ -9,7 +9,7 @@ from ..bench.report import Cause as FabricCause
 from ..traces.report import Cause, Report
 from ..wording import duration, name_ranks
 from .evidence import Evidence, Part
-from .repair import Repair, is_faulty, slowest_gb_s
+from .repair import LOCAL_FAULTS, Repair, is_faulty, slowest_gb_s
 from .wording import listed, rate, sentence
 
 MATTERS_SHARE = 0.05  # of the step: a smaller gain is lost in the difference between two runs
@@ -64,23 +64,33 @@ def _sound(evidence: Evidence) -> Branch:
         return Branch(
             Question.SOUND, Answer.UNKNOWN, "", evidence.missing.get(Part.BENCHMARK, "None was run.")
         )
+    if benchmark.verdict.cause in LOCAL_FAULTS:
+        return _behind_peers(benchmark)
     slowest, expected = slowest_gb_s(benchmark), benchmark.expected
-    figure = f"{rate(slowest)} of {rate(expected.busbw_gb_s)}" if slowest and expected else ""
-    source = f"The slowest pair, against {expected.explanation}." if expected and figure else None
+    if benchmark.verdict.cause == FabricCause.UNKNOWN or not slowest or not expected:
+        return Branch(Question.SOUND, Answer.UNKNOWN, "", benchmark.verdict.summary)
+    figure = f"{rate(slowest)} of {rate(expected.busbw_gb_s)}"
+    source = f"The slowest pair, against {expected.explanation}."
     if is_faulty(benchmark):
-        return Branch(Question.SOUND, Answer.NO, figure, source or benchmark.verdict.summary)
-    if benchmark.verdict.cause != FabricCause.NONE or not expected:
-        return Branch(Question.SOUND, Answer.UNKNOWN, figure, benchmark.verdict.summary)
+        return Branch(Question.SOUND, Answer.NO, figure, source)
     if absent := [node.host for node in benchmark.nodes if node.state != "measured"]:
         reading = f"The nodes that took part do, but {listed(absent)} could not take part."
         return Branch(Question.SOUND, Answer.UNKNOWN, figure, reading)
     if expected.source != Source.PEERS:
-        return Branch(Question.SOUND, Answer.YES, figure, sentence(source))
+        return Branch(Question.SOUND, Answer.YES, figure, source)
     if len(benchmark.nodes) < MIN_NODES_FOR_PEERS:
         reading = "One pair has no peers, and neither a link rate nor a baseline is known."
         return Branch(Question.SOUND, Answer.UNKNOWN, rate(slowest), reading)
     caveat = "With no link rate or baseline known, a fault that slows all pairs alike would not show."
     return Branch(Question.SOUND, Answer.YES, figure, sentence(source, caveat))
+
+
+def _behind_peers(benchmark: BenchReport) -> Branch:
+    slow = [pair.busbw_gb_s for pair in benchmark.pairs if pair.slow and pair.busbw_gb_s]
+    if not slow:  # the fault is on one rail or inside a node, or no data moved at all
+        return Branch(Question.SOUND, Answer.NO, "", benchmark.verdict.summary)
+    figure = f"{rate(min(slow))} of {rate(benchmark.usual_busbw_gb_s)}"
+    return Branch(Question.SOUND, Answer.NO, figure, "The slowest pair, against what its peers reach.")
 
 
 def _exposed(report: Report | None, evidence: Evidence, repair: Repair | None) -> Branch:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from analysis.diagnosis.devices import DeviceTest
+from analysis.diagnosis.devices import DeviceTest, judge_devices
 from workers.bench.session import Session
 from workers.bench.team import TeamError
 from workers.chain.answers import as_record
@@ -11,6 +11,7 @@ from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 
 SECONDS_EACH = 0.2
+MAX_REPEATS = 16
 
 
 async def measure_devices(
@@ -27,5 +28,12 @@ async def measure_devices(
         return [as_record(DeviceTest, answer, host, host=names[host]) for answer in answers]
 
     outcomes = await fleet.each(names, measure)
-    tests = tuple(test for tests in outcomes.values() if isinstance(tests, list) for test in tests)
-    return tests, {host: error for host, error in outcomes.items() if isinstance(error, NodeError)}
+    accused = {finding.host for finding in judge_devices(_tests(outcomes))}
+    for host in [host for host, name in names.items() if name in accused][:MAX_REPEATS]:
+        outcomes |= await fleet.each([host], measure)  # again and alone: nodes can share a machine
+    failures = {host: error for host, error in outcomes.items() if isinstance(error, NodeError)}
+    return _tests(outcomes), failures
+
+
+def _tests(outcomes: Mapping[Host, list[DeviceTest] | NodeError]) -> tuple[DeviceTest, ...]:
+    return tuple(test for tests in outcomes.values() if isinstance(tests, list) for test in tests)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from statistics import median_high
 
 from analysis.diagnosis.evidence import Evidence, Part
-from analysis.diagnosis.verdict import diagnose
+from analysis.diagnosis.tree import Answer
+from analysis.diagnosis.verdict import Conclusion, diagnose
 from analysis.errors import InputError
 from analysis.health.judge import Health
 from analysis.traces.report import Report
@@ -49,6 +50,8 @@ def diagnose_job(context: RunContext) -> Outcome:
         else State.PARTIAL
         if report or evidence.probed_hosts
         else State.FAILED,
+        is_inconclusive=found.verdict.conclusion == Conclusion.UNKNOWN
+        or found.path[0].answer == Answer.UNKNOWN,
         store=keep_benchmark(context, evidence.benchmark).save if evidence.benchmark else None,
         findings=(*(report.findings if report else ()), *found.findings),
         figures={"step_ms": report.step_ms} if report else {},

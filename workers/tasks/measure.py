@@ -32,6 +32,7 @@ def measure(context: RunContext) -> Outcome:
         sentence("Nothing was measured.", why),
         findings=findings,
         state=State.FAILED if state == State.SUCCEEDED else state,
+        is_inconclusive=True,
     )
 
 

@@ -1,0 +1,120 @@
+"""How close the step predicted for a repaired fabric comes to a rerun: `python -m benchmarks.repair`.
+
+Each case slows links in the namespace lab, trains a real gloo job over them, and diagnoses it without
+telling the product. It then mends the links and trains again. Needs root.
+"""
+
+import argparse
+import asyncio
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from analysis.bench.expectation import Context
+from analysis.diagnosis.evidence import Evidence, Part
+from analysis.diagnosis.verdict import diagnose
+from analysis.traces import analyze
+from tests.lab.cluster import Lab
+from tests.lab.jobs import train_on
+from workers.chain.investigation import Investigation, Request
+
+TARGET = 0.10
+NODES = 4
+JOB = "--steps 30 --compute-ms 80 --width 256"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    job: str
+    fault: Callable[[Any], object]  # of the lab's network
+    sound_mbit: int | None = None  # of every link without the fault; by default as fast as the machine goes
+    baseline: bool = False  # whether a benchmark of the sound lab was pinned beforehand
+
+
+CASES = (
+    Case("DDP, one node at 100 Mb/s", "", lambda net: net.limit_node(2, 100)),
+    Case("DDP, recorder, one node at 50 Mb/s", "--capture recorder", lambda net: net.limit_node(0, 50)),
+    Case(
+        "DDP, one pair at 100 Mb/s", "--model transformer --width 128", lambda net: net.limit_pair(1, 2, 100)
+    ),
+    Case(
+        "FSDP, one node at 200 of 1000 Mb/s",
+        "--parallel fsdp",
+        lambda net: net.limit_node(3, 200),
+        1000,
+        True,
+    ),
+    Case("tensor, one node at 50 Mb/s", "--parallel tensor", lambda net: net.limit_node(1, 50)),
+    Case("DDP, one node at 100 of 200 Mb/s", "--width 384", lambda net: net.limit_node(1, 100), 200, True),
+    Case(
+        "DDP, all nodes at 100 of 400 Mb/s",
+        "--width 384",
+        lambda net: [net.limit_node(index, 100) for index in range(NODES)],
+        400,
+        True,
+    ),
+)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.repair", description=__doc__)
+    numbers = range(1, len(CASES) + 1)
+    parser.add_argument("--case", type=int, action="append", choices=numbers, help="by default all")
+    chosen = parser.parse_args().case or numbers
+    print(f"{'case':<40}{'verdict':<15}{'faulty':>10}{'predicted':>11}{'rerun':>10}{'error':>8}")
+    met = sum(run_case(CASES[number - 1]) for number in chosen)
+    print(f"{met} of {len(chosen)} were diagnosed as fabric and predicted within {TARGET:.0%} of the rerun.")
+    return 0 if met == len(chosen) else 1
+
+
+def run_case(case: Case) -> bool:
+    with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch, "lab"), NODES, namespaces=True) as lab:
+        mend(lab, case)
+        baseline = investigate(lab, [Part.BENCHMARK]).benchmark if case.baseline else None
+        case.fault(lab.network)
+        faulty_ms = train(lab, case, Path(scratch, "faulty"))
+        report = analyze([Path(scratch, "faulty")])
+        evidence = investigate(
+            lab, [Part.BENCHMARK, Part.REPLAY], report=report, context=Context(baseline=baseline)
+        )
+        verdict = diagnose(report, evidence).verdict
+        mend(lab, case)
+        rerun_ms = train(lab, case, Path(scratch, "rerun"))
+    predicted_ms = verdict.fixed_step_ms or float("nan")
+    error = predicted_ms / rerun_ms - 1
+    times = f"{faulty_ms:>7.1f} ms{predicted_ms:>8.1f} ms{rerun_ms:>7.1f} ms"
+    print(f"{case.name:<40}{verdict.conclusion:<15}{times}{error:>+8.1%}", flush=True)
+    return verdict.conclusion == "fabric" and abs(error) <= TARGET
+
+
+def mend(lab: Lab, case: Case) -> None:
+    for index in range(NODES):
+        lab.network.heal(index)
+        if case.sound_mbit:
+            lab.network.limit_node(index, case.sound_mbit)
+
+
+def train(lab: Lab, case: Case, folder: Path) -> float:
+    """The step by the job's own clock."""
+    printed = train_on(lab.nodes, "--out", folder, *JOB.split(), *case.job.split())
+    return float(json.loads(printed.splitlines()[-1])["step_ms"])
+
+
+def investigate(lab: Lab, parts: list[Part], **known: Any) -> Evidence:
+    async def run() -> Evidence:
+        request = Request(names={host: host.name for host in lab.hosts}, parts=parts, **known)
+        async with lab.fleet() as fleet:
+            investigation = Investigation(fleet, request, on_stage=lambda stage: None)
+            await investigation.run()
+        return investigation.evidence
+
+    return asyncio.run(run())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
