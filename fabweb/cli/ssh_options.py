@@ -3,24 +3,29 @@
 import argparse
 import contextlib
 import shutil
+import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from analysis.errors import InputError
 from analysis.text import decode_text
+from fabweb.cli.slurm_options import add_slurm_arguments, booking_from_arguments, profile_from_arguments
 from workers.remote.builtin_ssh import BuiltinSsh
 from workers.remote.fleet import DEFAULT_CONCURRENCY, DEFAULT_PYTHON, Fleet
 from workers.remote.host_keys import HostKeys, known_hosts_text
-from workers.remote.hosts import parse_host
+from workers.remote.hosts import Host, parse_host
 from workers.remote.keys import read_key
+from workers.remote.local import LocalShell
 from workers.remote.openssh import OpenSsh
 from workers.remote.transport import CONNECT_TIMEOUT_S, Transport
+from workers.slurm.fleet import SlurmFleet
 
 
 def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reaching the nodes (by default, as your own ssh does)")
     group.add_argument("--identity", metavar="KEY", type=Path, help="private key file")
     group.add_argument("--known-hosts", metavar="FILE", type=Path, help="new hosts are added to it")
+    group.add_argument("--ssh-config", metavar="FILE", type=Path, help="in place of ~/.ssh/config")
     group.add_argument("--jump", metavar="HOST", help="jump host, as user@host:port")
     group.add_argument(
         "--python",
@@ -34,27 +39,46 @@ def add_ssh_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--concurrency", metavar="N", type=_positive, default=DEFAULT_CONCURRENCY, help="nodes at once"
     )
+    add_slurm_arguments(parser, _positive)
 
 
 @contextlib.asynccontextmanager
 async def fleet_from_arguments(args: argparse.Namespace) -> AsyncIterator[Fleet]:
+    options = {
+        "python": args.python,
+        "concurrency": args.concurrency,
+        "profile": profile_from_arguments(args),
+    }
     with _transport(args) as transport:
-        async with Fleet(transport, python=args.python, concurrency=args.concurrency) as fleet:
+        if args.slurm:
+            login = parse_host(args.login) if args.login else Host(socket.gethostname())
+            fleet: Fleet = SlurmFleet(transport, login, booking=booking_from_arguments(args), **options)
+        else:
+            fleet = Fleet(transport, **options)
+        async with fleet:
             yield fleet
 
 
 @contextlib.contextmanager
 def _transport(args: argparse.Namespace) -> Iterator[Transport]:
+    if args.slurm and not args.login:
+        yield LocalShell()
+        return
     jump = parse_host(args.jump) if args.jump else None
     private_key = _usable_key(args.identity) if args.identity else None
     ssh_folder = Path.home() / ".ssh"
+    has_certificate = Path(f"{args.identity}-cert.pub").exists()
     # The built-in client is faster, but only OpenSSH follows all of a user's own set-up.
-    if shutil.which("ssh") and (private_key is None or (ssh_folder / "config").exists()):
+    if shutil.which("ssh") and (
+        private_key is None or has_certificate or args.ssh_config or (ssh_folder / "config").exists()
+    ):
         yield OpenSsh(
             identity=args.identity,
             known_hosts=args.known_hosts,
+            config=args.ssh_config,
             jump=jump,
             connect_timeout_s=args.connect_timeout,
+            detached=args.slurm,  # after Ctrl-C it is still needed, to cancel what was queued
         )
         return
     known_hosts = args.known_hosts or ssh_folder / "known_hosts"

@@ -1,3 +1,22 @@
-from fabweb.runs.registry import RunKind, register
+from collections.abc import Mapping
+from typing import Any
 
-register(RunKind("connection", "Connection test", work="workers.tasks.connection.greet_nodes"))
+from fabweb.clusters.models import Cluster
+from fabweb.runs.registry import Plan, RunKind, no_options, register
+
+
+def _plan(cluster: Cluster, options: Mapping[str, Any]) -> Plan:
+    """Under Slurm there is one connection to test, and not one for each node."""
+    plan = no_options(cluster, options)
+    return Plan(nodes=[]) if cluster.uses_slurm else plan
+
+
+register(
+    RunKind(
+        "connection",
+        "Connection test",
+        work="workers.tasks.connection.greet_nodes",
+        subject="cluster",
+        plan=_plan,
+    )
+)

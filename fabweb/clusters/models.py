@@ -4,23 +4,43 @@ from collections.abc import Sequence
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models, transaction
 from django.urls import reverse
+from django.utils import timezone
 
 from analysis.errors import InputError
 from fabweb.encryption import decrypt, encrypt
 from workers.remote.fleet import DEFAULT_PYTHON
-from workers.remote.host_keys import fingerprint
-from workers.remote.hosts import SSH_PORT, Host, parse_hosts
+from workers.remote.host_keys import fingerprint, known_hosts_name
+from workers.remote.hosts import SSH_PORT, Host, parse_host, parse_hosts
 from workers.remote.keys import KeyPair
+from workers.remote.launch import LaunchProfile, Wrapper, parse_mounts, parse_settings, parse_slurm_options
+
+WRAPPERS = {
+    Wrapper.NONE.value: "None",
+    Wrapper.PYXIS.value: "Pyxis",
+    Wrapper.APPTAINER.value: "Apptainer",
+    Wrapper.DOCKER.value: "Docker",
+    Wrapper.MODULES.value: "Environment modules",
+    Wrapper.PREFIX.value: "Any prefix",
+}
+
+
+class Access(models.TextChoices):
+    SSH = "ssh", "SSH to each node"
+    SLURM = "slurm", "Slurm, from a login host"
 
 
 class KeySource(models.TextChoices):
     GENERATED = "generated", "A key that fabweb generates"
     PASTED = "pasted", "A key that I paste"
     AGENT = "agent", "The worker's SSH agent"
+    OPENSSH = "openssh", "The worker's own OpenSSH set-up"
 
 
 class Cluster(models.Model):
     name = models.CharField(max_length=100, unique=True)
+    access = models.CharField("reach the nodes by", max_length=16, choices=Access.choices, default=Access.SSH)
+    login_host = models.CharField(max_length=400, blank=True)
+    slurm_setup = models.CharField("line that loads Slurm", max_length=2000, blank=True)
     user = models.CharField("SSH user", max_length=128, blank=True)
     port = models.PositiveIntegerField(
         "SSH port", default=SSH_PORT, validators=[MinValueValidator(1), MaxValueValidator(65535)]
@@ -33,6 +53,17 @@ class Cluster(models.Model):
     )
     public_key = models.TextField(blank=True)
     encrypted_private_key = models.TextField(blank=True)
+    ssh_config = models.CharField("OpenSSH configuration file", max_length=1000, blank=True)
+
+    # The launch profile, as it was typed.
+    wrapper = models.CharField(max_length=16, choices=WRAPPERS, default=Wrapper.NONE.value)
+    wrapper_target = models.CharField("image, modules or prefix", max_length=2000, blank=True)
+    mounts = models.TextField(max_length=10_000, blank=True)
+    settings = models.TextField("NCCL settings", max_length=10_000, blank=True)
+    account = models.CharField(max_length=100, blank=True)
+    partition = models.CharField(max_length=100, blank=True)
+    slurm_options = models.CharField("more options of sbatch and srun", max_length=1000, blank=True)
+
     is_demo = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -48,6 +79,33 @@ class Cluster(models.Model):
     @property
     def python_command(self) -> str:
         return f"{self.activation} && {self.python}" if self.activation else self.python
+
+    @property
+    def uses_slurm(self) -> bool:
+        return self.access == Access.SLURM
+
+    @property
+    def launch_profile(self) -> LaunchProfile:
+        return LaunchProfile(
+            wrapper=Wrapper(self.wrapper),
+            target=self.wrapper_target,
+            mounts=parse_mounts(self.mounts),
+            environment=parse_settings(self.settings),
+            account=self.account,
+            partition=self.partition,
+            slurm_options=parse_slurm_options(self.slurm_options),
+        )
+
+    @property
+    def login(self) -> Host:
+        return self.with_defaults(parse_host(self.login_host))
+
+    def with_defaults(self, host: Host) -> Host:
+        # To name the usual port would override the one in the operator's OpenSSH configuration.
+        leaves_port = self.key_source == KeySource.OPENSSH and self.port == SSH_PORT
+        return Host(
+            host.name, host.user or self.user or None, host.port or (None if leaves_port else self.port)
+        )
 
     def set_key(self, key: KeyPair | None) -> None:
         self.public_key = key.public if key else ""
@@ -69,7 +127,7 @@ class Cluster(models.Model):
             by_name[node.name].append(node)
         found: list[Node] = []
         for host in parse_hosts(host_list):
-            matches = [node for node in by_name[host.name] if host.port in (None, node.host.port)]
+            matches = [node for node in by_name[host.name] if host.port in (None, node.port or self.port)]
             if not matches:
                 raise InputError(f"{host} is not a node of {self.name}. Add it to the cluster first.")
             found += matches
@@ -78,7 +136,7 @@ class Cluster(models.Model):
     @transaction.atomic
     def set_nodes(self, hosts: Sequence[Host]) -> None:
         """A node that leaves the list keeps its history, and has it again if it returns."""
-        known = {(node.name, node.port or self.port): node for node in self.nodes.all()}
+        known = {(node.name, node.port or self.port): node for node in self.nodes.filter(replaced_at=None)}
         listed: dict[tuple[str, int], Node] = {}
         for position, host in enumerate(hosts):
             address = (host.name, host.port or self.port)
@@ -88,6 +146,13 @@ class Cluster(models.Model):
         kept = [node for node in listed.values() if node.pk]
         Node.objects.bulk_update(kept, ["user", "port", "position", "is_active"], batch_size=200)
         Node.objects.bulk_create(node for node in listed.values() if not node.pk)
+
+    @transaction.atomic
+    def replace_nodes(self, nodes: Sequence["Node"]) -> None:
+        """Other machines now have these names. The old ones' history stays, but is not used."""
+        for node in nodes:
+            if self.active_nodes().filter(pk=node.pk).update(is_active=False, replaced_at=timezone.now()):
+                self.nodes.create(name=node.name, user=node.user, port=node.port, position=node.position)
 
 
 class Node(models.Model):
@@ -99,6 +164,7 @@ class Node(models.Model):
     port = models.PositiveIntegerField(null=True, blank=True)
     position = models.PositiveIntegerField(default=0)
     is_active = models.BooleanField(default=True)
+    replaced_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ["position", "pk"]
@@ -116,7 +182,13 @@ class Node(models.Model):
 
     @property
     def host(self) -> Host:
-        return Host(self.name, self.user or self.cluster.user or None, self.port or self.cluster.port)
+        if self.cluster.uses_slurm:
+            return Host(self.name)
+        return self.cluster.with_defaults(Host(self.name, self.user or None, self.port))
+
+    @property
+    def pin_name(self) -> str:
+        return known_hosts_name(self.name, self.host.port)
 
 
 class HostKey(models.Model):
@@ -124,7 +196,7 @@ class HostKey(models.Model):
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="host_keys")
     name = models.CharField(max_length=300)  # as in a known_hosts file
-    key = models.TextField()
+    key = models.TextField(blank=True)  # empty while only the worker's own known_hosts has one
     offered_key = models.TextField(blank=True)
     pinned_at = models.DateTimeField(auto_now_add=True)
 
@@ -136,8 +208,13 @@ class HostKey(models.Model):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.key)
+        return fingerprint(self.key) if self.key else ""
 
     @property
     def offered_fingerprint(self) -> str:
         return fingerprint(self.offered_key) if self.offered_key else ""
+
+    @property
+    def offer(self) -> str:
+        """What an admin's form names, to accept this very key for this very host."""
+        return f"{self.name} {self.offered_fingerprint}"

@@ -11,5 +11,7 @@ urlpatterns = [
     path("<int:pk>/delete/", views.delete, name="delete"),
     path("<int:pk>/test/", views.test_connection, name="test"),
     path("<int:cluster_pk>/nodes/<int:pk>/", views.node_detail, name="node"),
-    path("<int:cluster_pk>/host-keys/<int:pk>/accept/", views.accept_host_key, name="accept_host_key"),
+    path("<int:pk>/profile/", views.edit_profile, name="profile"),
+    path("<int:pk>/replace/", views.replace_nodes, name="replace"),
+    path("<int:pk>/host-keys/accept/", views.accept_host_keys, name="accept_host_keys"),
 ]

@@ -1,18 +1,21 @@
 from django.contrib import messages
+from django.db import transaction
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
-from fabweb.clusters.forms import ClusterForm
-from fabweb.clusters.models import Cluster, HostKey, Node
-from fabweb.runs.lifecycle import submit
+from fabweb.clusters.forms import ClusterForm, LaunchProfileForm, ReplaceNodesForm
+from fabweb.clusters.models import Cluster, Node
+from fabweb.runs.starting import order_run
 from fabweb.shell.paging import page_of
-from workers.remote.host_keys import known_hosts_name
+
+MAX_KEYS_AT_ONCE = 500  # a form may post 1,000 fields
 
 
 def cluster_list(request: HttpRequest) -> HttpResponse:
@@ -25,19 +28,26 @@ def detail(request: HttpRequest, pk: int) -> HttpResponse:
     context = {
         "cluster": cluster,
         "page": page_of(request, cluster.active_nodes(), size=100),
-        "changed_keys": cluster.host_keys.exclude(offered_key=""),
+        "changed_keys": cluster.host_keys.exclude(offered_key="").order_by("name")[:MAX_KEYS_AT_ONCE],
         "jobs": cluster.jobs.all()[:20],
         "runs": cluster.runs.for_listing()[:8],
-        "was_reached": cluster.is_demo or cluster.runs.filter(nodes__state="done").exists(),
+        "was_reached": _was_reached(cluster),
+        "profile": cluster.launch_profile,
     }
     return render(request, "clusters/detail.html", context)
+
+
+def _was_reached(cluster: Cluster) -> bool:
+    if cluster.uses_slurm:
+        return cluster.active_nodes().exists()
+    return cluster.is_demo or cluster.runs.filter(nodes__state="done").exists()
 
 
 def node_detail(request: HttpRequest, cluster_pk: int, pk: int) -> HttpResponse:
     node = get_object_or_404(Node.objects.select_related("cluster"), cluster=cluster_pk, pk=pk)
     context = {
         "node": node,
-        "host_key": node.cluster.host_keys.filter(name=known_hosts_name(node.name, node.host.port)).first(),
+        "host_key": node.cluster.host_keys.filter(name=node.pin_name).first(),
         "runs": node.cluster.runs.filter(nodes__node=node).for_listing()[:10],
     }
     return render(request, "clusters/node.html", context)
@@ -67,22 +77,46 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def test_connection(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
-    return redirect(
-        submit("connection", cluster=cluster, nodes=cluster.active_nodes(), user=signed_in(request))
-    )
+    return redirect(order_run("connection", cluster=cluster).submit(signed_in(request)))
 
 
 @requires(Role.ADMIN)
 @require_POST
-def accept_host_key(request: HttpRequest, cluster_pk: int, pk: int) -> HttpResponse:
-    pin = get_object_or_404(HostKey, cluster=cluster_pk, pk=pk)
-    # The admin accepts the key that they saw, not whichever has been offered since.
-    if pin.offered_key and request.POST.get("fingerprint") == pin.offered_fingerprint:
+@transaction.atomic
+def accept_host_keys(request: HttpRequest, pk: int) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=pk)
+    # The admin accepts the keys that they saw, not whichever have been offered since.
+    seen = set(request.POST.getlist("key"))
+    pins = [pin for pin in cluster.host_keys.exclude(offered_key="") if pin.offer in seen]
+    for pin in pins:
         pin.key, pin.offered_key, pin.pinned_at = pin.offered_key, "", timezone.now()
         pin.save()
-        messages.success(request, f"The new host key of {pin.name} is pinned.")
-    else:
-        messages.error(
-            request, f"{pin.name} now offers another key than the one you saw. Nothing was changed."
-        )
-    return redirect(pin.cluster)
+    if pins and "replaced" in request.POST and not cluster.uses_slurm:
+        names = {pin.name for pin in pins}
+        cluster.replace_nodes([node for node in cluster.active_nodes() if node.pin_name in names])
+    if pins:
+        messages.success(request, f"Pinned {len(pins)} new host key{pluralize(len(pins))}.")
+    if len(pins) < len(seen):
+        stale = len(seen) - len(pins)
+        messages.error(request, f"Not pinned: {stale} that now offer another key than the one you saw.")
+    return redirect(cluster)
+
+
+@requires(Role.ADMIN)
+def replace_nodes(request: HttpRequest, pk: int) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=pk)
+    form = ReplaceNodesForm(request.POST or None, cluster)
+    if form.is_valid():
+        count = form.save()
+        messages.success(request, f"A fresh history has begun for {count} node{pluralize(count)}.")
+        return redirect(cluster)
+    return render(request, "clusters/replace.html", {"form": form, "cluster": cluster})
+
+
+@requires(Role.ADMIN)
+def edit_profile(request: HttpRequest, pk: int) -> HttpResponse:
+    cluster = get_object_or_404(Cluster, pk=pk)
+    form = LaunchProfileForm(request.POST or None, instance=cluster)
+    if form.is_valid():
+        return redirect(form.save())
+    return render(request, "clusters/profile.html", {"form": form, "cluster": cluster})

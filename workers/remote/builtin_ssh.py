@@ -12,6 +12,7 @@ from typing import Any
 
 import asyncssh
 
+from workers.remote.credentials import no_key_error
 from workers.remote.errors import NodeError, Problem
 from workers.remote.host_keys import HostKeys, known_hosts_name
 from workers.remote.hosts import SSH_PORT, Host
@@ -29,6 +30,10 @@ class _PinningClient(asyncssh.SSHClient):
     def __init__(self, host_keys: HostKeys, name: str) -> None:
         self._host_keys = host_keys
         self._name = name
+        self.banner = ""
+
+    def auth_banner_received(self, msg: str, lang: str) -> None:
+        self.banner = msg  # how PAM says why it turns a user away
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         return self._host_keys.accept_unlisted(self._name, key)
@@ -134,13 +139,14 @@ class BuiltinSsh:
             if self._private_key
             else {"client_keys": [], "agent_path": os.environ.get("SSH_AUTH_SOCK")}
         )
+        client = _PinningClient(self._host_keys, name)
         try:
             # Built here because asyncssh would otherwise do it in its small pool of threads.
             options = asyncssh.SSHClientConnectionOptions(
                 config=None,
                 username=host.user or (),
                 known_hosts=self._host_keys.trusted(name),
-                client_factory=lambda: _PinningClient(self._host_keys, name),
+                client_factory=lambda: client,
                 server_host_key_algs=_OTHER_HOST_KEY_TYPES,
                 encryption_algs=_FAST_CIPHERS_FIRST,
                 compression_algs=None,
@@ -155,7 +161,23 @@ class BuiltinSsh:
                     host.name, host.port or SSH_PORT, tunnel=tunnel, config=None, options=options
                 )
         except (OSError, UnicodeError, asyncssh.Error) as error:
+            if Problem.from_ssh_message(client.banner) is Problem.KEPT_OUT:
+                raise NodeError(host, Problem.KEPT_OUT, client.banner) from error
+            if (
+                isinstance(error, asyncssh.PermissionDenied)
+                and not self._private_key
+                and not await _agent_has_keys()
+            ):
+                raise no_key_error() from error
             raise _explain(host, error) from error
+
+
+async def _agent_has_keys() -> bool:
+    try:
+        async with asyncssh.connect_agent(os.environ.get("SSH_AUTH_SOCK", "")) as agent:
+            return bool(await agent.get_keys())
+    except (OSError, ValueError):
+        return False
 
 
 def _explain(host: Host, error: Exception) -> NodeError:

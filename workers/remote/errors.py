@@ -4,6 +4,7 @@ import errno
 import re
 from enum import StrEnum
 
+from analysis.errors import InputError
 from workers.remote.hosts import Host
 
 
@@ -13,12 +14,16 @@ class Problem(StrEnum):
     TIMED_OUT = "timed-out"
     UNREACHABLE = "unreachable"
     KEY_REJECTED = "key-rejected"
+    SECOND_FACTOR = "second-factor"
     HOST_KEY_CHANGED = "host-key-changed"
     JUMP_FAILED = "jump-failed"
     NO_PYTHON = "no-python"
     CONNECTION_LOST = "connection-lost"
     DEADLINE = "deadline"
     PROGRAM_FAILED = "program-failed"
+    KEPT_OUT = "kept-out"  # by the site's policy or its scheduler: this says nothing of the node's health
+    DOWN = "down"
+    NOT_IN_SLURM = "not-in-slurm"
 
     @classmethod
     def from_ssh_message(cls, text: str) -> "Problem":
@@ -27,7 +32,9 @@ class Problem(StrEnum):
 
 
 _SSH_MESSAGES = (
+    ("denied by pam_slurm|access denied: .* no active jobs", Problem.KEPT_OUT),
     ("host identification has changed|host key verification failed", Problem.HOST_KEY_CHANGED),
+    (r"permission denied \((?![^)]*publickey)[^)]*(keyboard|password)", Problem.SECOND_FACTOR),
     (r"permission denied \(|too many authentication failures", Problem.KEY_REJECTED),
     ("could not resolve|service not known|name resolution|nodename nor|no address", Problem.NAME_NOT_FOUND),
     (f"connection refused|errno {errno.ECONNREFUSED}]", Problem.REFUSED),
@@ -40,6 +47,9 @@ _MESSAGES = {
     Problem.TIMED_OUT: "{host} timed out. Check that it is up, and that no firewall drops SSH.",
     Problem.UNREACHABLE: "{host} could not be reached. Check that it is up, or add a jump host.",
     Problem.KEY_REJECTED: "{host} rejected the key{for_user}. Add the public key to its authorized_keys.",
+    Problem.SECOND_FACTOR: (
+        "{host} asks for a password or a second factor. Use your OpenSSH set-up, with an open control socket."
+    ),
     Problem.HOST_KEY_CHANGED: (
         "The host key of {host} has changed. Accept the new key only if the machine was reinstalled."
     ),
@@ -48,6 +58,9 @@ _MESSAGES = {
     Problem.CONNECTION_LOST: "The connection to {host} was lost. Check that it is still up.",
     Problem.DEADLINE: "{host} did not finish in time, and the work there was stopped.",
     Problem.PROGRAM_FAILED: "The program on {host} failed.",
+    Problem.KEPT_OUT: "{host} was not checked{because}. Try again when it is free, or inside a job there.",
+    Problem.NOT_IN_SLURM: "Slurm has no node named {host}. Use the names that sinfo prints.",
+    Problem.DOWN: "{host} does not answer Slurm. Check that it is up, and that its slurmd is running.",
 }
 MAX_DETAIL_CHARS = 500
 
@@ -60,6 +73,17 @@ class NodeError(Exception):
         self.problem = problem
         self.detail = " ".join(detail.replace("\0", "").split())[-MAX_DETAIL_CHARS:]
         message = _MESSAGES[problem].format(
-            host=Host(host.name, port=host.port), for_user=f" for user {host.user}" if host.user else ""
+            host=Host(host.name, port=host.port),
+            for_user=f" for user {host.user}" if host.user else "",
+            because=f" ({self.detail.rstrip('.')})" if self.detail else "",
         )
-        super().__init__(f"{message} ({self.detail})" if self.detail else message)
+        is_told = problem is Problem.KEPT_OUT or not self.detail
+        super().__init__(message if is_told else f"{message} ({self.detail})")
+
+
+class LoginError(InputError):
+    """The one way in to all nodes has failed, so it ends the whole run and accuses no node."""
+
+    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass  # a lost connection may; expired credentials need a person

@@ -5,15 +5,17 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Self, TypeVar
 
-from workers.remote.bundle import BOOTSTRAP, bundle
+from workers.remote.bundle import bundle
 from workers.remote.errors import NodeError
 from workers.remote.hosts import Host
+from workers.remote.launch import LaunchProfile
 from workers.remote.program import SILENCE_S, Program
-from workers.remote.transport import Transport
+from workers.remote.transport import Channel, Transport
 
 DEFAULT_PYTHON = "python3"
 DEFAULT_CONCURRENCY = 64
 STARTUP_S = 90.0  # activating conda from a cold shared file system is slow
+CONTAINER_STARTUP_S = 600.0  # the first start on a node may pull an image of 20 GB
 
 T = TypeVar("T")
 
@@ -22,16 +24,23 @@ class Fleet:
     """`python` is shell text that starts an interpreter, such as `source venv/bin/activate && python`."""
 
     def __init__(
-        self, transport: Transport, *, python: str = DEFAULT_PYTHON, concurrency: int = DEFAULT_CONCURRENCY
+        self,
+        transport: Transport,
+        *,
+        python: str = DEFAULT_PYTHON,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        profile: LaunchProfile | None = None,
     ) -> None:
         self.transport = transport
         self.python = python
         self.concurrency = concurrency
+        self.profile = profile or LaunchProfile()
+        self.login: Host | None = None  # a host that sees the nodes' shared files, and runs programs too
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, kind: object, *exception: object) -> None:
         await self.transport.close()
 
     @contextlib.asynccontextmanager
@@ -40,10 +49,11 @@ class Fleet:
     ) -> AsyncIterator[Program]:
         """Start `module.main(args, link)` there. Leaving the block kills it and all its children."""
         script = bundle(module, args, deadline_s=deadline_s, silence_s=SILENCE_S)
-        async with self.transport.start(host, f"{self.python} {BOOTSTRAP}") as channel:
+        startup_s = CONTAINER_STARTUP_S if self.profile.is_slow_to_start(module) else STARTUP_S
+        async with self._start(host, module, deadline_s) as channel:
             program = Program(host, channel)
             try:
-                await program.begin(script, startup_s=STARTUP_S, deadline_s=deadline_s)
+                await program.begin(script, startup_s=startup_s, deadline_s=deadline_s)
                 yield program
             finally:
                 await program.end()
@@ -72,3 +82,8 @@ class Fleet:
             for task in tasks.values():
                 task.cancel()
             await asyncio.gather(*tasks.values(), return_exceptions=True)
+
+    def _start(
+        self, host: Host, module: str, deadline_s: float
+    ) -> contextlib.AbstractAsyncContextManager[Channel]:
+        return self.transport.start(host, self.profile.command(module, self.python))

@@ -16,8 +16,12 @@ async def subprocess_channel(
     arguments: Sequence[str],
     explain: Callable[[int | None, str], NodeError | None] = lambda status, stderr: None,
     on_ready: Callable[[], None] = lambda: None,
+    *,
+    detached: bool = False,  # from the terminal, its prompts and its signals
 ) -> AsyncIterator[Channel]:
-    process = await asyncio.create_subprocess_exec(*arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    process = await asyncio.create_subprocess_exec(
+        *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=detached
+    )
     assert process.stdin and process.stdout and process.stderr
     try:
         yield Channel(process.stdin, process.stdout, process.stderr, process.wait, None, explain, on_ready)

@@ -1,30 +1,78 @@
 """The work of "Test connection"."""
 
+from typing import Any
+
+from analysis.errors import InputError
 from analysis.findings import Severity
+from fabweb.clusters.models import Cluster
 from fabweb.runs.models import NodeState
-from workers.remote.errors import NodeError
+from fabweb.slurm.discovery import store_failure
+from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 from workers.tasks.context import Outcome, RunContext
+from workers.tasks.slurm import discover
 
+HELLO = "workers.node.hello"
 DEADLINE_S = 30
+NODES_TRIED = 3  # through Slurm, where each try is a job
 
 
 def greet_nodes(context: RunContext) -> Outcome:
+    if context.run.cluster and context.run.cluster.uses_slurm:
+        return _greet_slurm(context, context.run.cluster)
+
+    answered = []
+
     async def greet(fleet: Fleet, host: Host) -> None:
         context.progress(host, NodeState.RUNNING, "Connecting")
         try:
-            answer = await fleet.call(host, "workers.node.hello", deadline_s=DEADLINE_S)
+            answer = await fleet.call(host, HELLO, deadline_s=DEADLINE_S)
         except NodeError as error:
             context.node_failed(error)
         else:
-            torch = "with torch" if answer["has_torch"] else "without torch, which benchmarks need"
-            context.progress(
-                host, NodeState.DONE, f"{answer['hostname']}: Python {answer['python']}, {torch}."
-            )
+            answered.append(host)
+            context.progress(host, NodeState.DONE, _describe(answer))
 
     context.on_nodes(lambda fleet: fleet.each(context.hosts, lambda host: greet(fleet, host)))
     total, failed = len(context.hosts), len(context.failed_hosts)
+    if not failed and (kept_out := total - len(answered)):
+        return Outcome(
+            f"{len(answered)} of {total} nodes answer. The site's policy keeps fabweb out of {kept_out}."
+        )
     if failed:
         return Outcome(f"{failed} of {total} nodes cannot be used.", Severity.CRITICAL)
     return Outcome(f"All {total} nodes answer." if total > 1 else "The node answers.")
+
+
+def _greet_slurm(context: RunContext, cluster: Cluster) -> Outcome:
+    """Discovers the nodes, and tries the launch profile on one."""
+    context.stage("Asking Slurm")
+    try:
+        site = discover(cluster)
+    except InputError as error:
+        store_failure(cluster, error)
+        raise
+    usable = [node for node in site.nodes.values() if not node.unavailable]
+    usable = [node for node in usable if cluster.partition in ("", *node.partitions)]
+    usable.sort(key=lambda node: (node.used_cpus >= node.cpus, not node.gpus, node.used_cpus))
+
+    async def greet(fleet: Fleet) -> tuple[str, Severity | None]:
+        reason = "No node is in service there."
+        for node in usable[:NODES_TRIED]:
+            context.stage(f"Starting Python on {node.name}")
+            try:
+                return _describe(await fleet.call(Host(node.name), HELLO, deadline_s=DEADLINE_S)), None
+            except NodeError as error:
+                if error.problem is not Problem.KEPT_OUT:
+                    return str(error), Severity.CRITICAL
+                reason = str(error)
+        return f"The launch profile could not be tried. {reason}", Severity.WARNING
+
+    sentence, severity = context.on_nodes(greet)
+    return Outcome(f"Slurm answers, and has {len(site.nodes)} nodes. {sentence}", severity)
+
+
+def _describe(answer: dict[str, Any]) -> str:
+    torch = "with torch" if answer["has_torch"] else "without torch, which benchmarks need"
+    return f"{answer['hostname']}: Python {answer['python']}, {torch}."

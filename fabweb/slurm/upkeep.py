@@ -1,0 +1,63 @@
+"""Decides when a worker should talk to a controller. Only rows are touched here."""
+
+import logging
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Q
+from django.db.models.signals import post_save
+from django.dispatch import receiver
+from django.utils import timezone
+from kombu.exceptions import KombuError
+
+from fabweb.clusters.models import Access, Cluster, KeySource
+from fabweb.runs.lifecycle import run_finished
+from fabweb.runs.models import NodeState, Run, State
+from fabweb.runs.registry import KINDS
+from fabweb.slurm.discovery import POLL_EVERY
+from fabweb.slurm.models import JobState, NodeStatus, Scheduler
+from workers.celery import app
+
+POLL_SLURM = "fabweb.poll_slurm"
+
+logger = logging.getLogger(__name__)
+
+
+def send_due_polls() -> None:
+    now = timezone.now()
+    due = Scheduler.objects.filter(cluster__access=Access.SLURM, next_poll_at__lte=now)
+    for cluster_id in due.values_list("pk", flat=True):
+        if due.filter(pk=cluster_id).update(next_poll_at=now + POLL_EVERY):
+            _send_poll(cluster_id)
+
+
+@receiver(post_save, sender=Cluster)
+def _poll_after_a_change(instance: Cluster, created: bool, raw: bool, **kwargs: Any) -> None:
+    if instance.uses_slurm and not raw:
+        # Nobody can have installed a key that was generated a moment ago.
+        is_let_in = not (created and instance.key_source == KeySource.GENERATED)
+        defaults = {"next_poll_at": timezone.now() if is_let_in else None}
+        Scheduler.objects.update_or_create(cluster=instance, defaults=defaults)
+
+
+@receiver(run_finished)
+def _after_a_run(run: Run, **kwargs: Any) -> None:
+    cluster_id = run.cluster_id
+    if cluster_id is None or not KINDS[run.kind].exclusive:
+        return
+    if run.batch_jobs.filter(ended_at=None).update(state=JobState.UNWANTED):
+        transaction.on_commit(lambda: _send_poll(cluster_id))
+    statuses = NodeStatus.objects.filter(node__cluster=cluster_id)
+    if run.state != State.CANCELLED:
+        asked_for = run.nodes.filter(~Q(problem="kept-out"))
+        statuses.filter(node__in=asked_for.values("node")).update(tried_at=run.finished_at)
+    if run.has_result:
+        measured = run.nodes.filter(state=NodeState.DONE)
+        statuses.filter(node__in=measured.values("node")).update(tested_at=run.finished_at)
+
+
+def _send_poll(cluster_id: int) -> None:
+    try:
+        app.send_task(POLL_SLURM, [cluster_id], expires=POLL_EVERY.total_seconds())
+    except (KombuError, OSError) as error:
+        logger.warning("The broker did not take a poll of Slurm, which will be sent again: %s", error)

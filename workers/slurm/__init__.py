@@ -1,0 +1,1 @@
+"""Reach nodes through Slurm, from a login host. Imports no Django."""
