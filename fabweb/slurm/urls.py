@@ -1,4 +1,10 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from fabweb.slurm import views
 
 app_name = "slurm"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("clusters/<int:pk>/slurm/", views.nodes, name="nodes"),
+    path("clusters/<int:pk>/slurm/limits/", views.edit, name="limits"),
+    path("clusters/<int:pk>/slurm/test-next/", views.test_next_nodes, name="test_next"),
+]

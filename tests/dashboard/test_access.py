@@ -31,7 +31,10 @@ ADMINS_ONLY = {
     "clusters:new",
     "clusters:edit",
     "clusters:delete",
-    "clusters:accept_host_key",
+    "clusters:accept_host_keys",
+    "clusters:profile",
+    "clusters:replace",
+    "slurm:limits",
     "health:settings",
     "runs:delete",
 }

@@ -56,6 +56,13 @@ class ComputeNode(LabNode):
                     process.kill()
 
 
+class LoginNode(LabNode):
+    def drop_connections(self):
+        """As a network fault does: what the sessions started is left to notice."""
+        for session in psutil.Process(self._sshd.pid).children():
+            session.kill()
+
+
 class SlurmLab(Lab):
     """`with SlurmLab(folder, 4) as lab`: node01 to node04 in `lab.nodes`, and `lab.login`. Needs root.
 
@@ -130,7 +137,7 @@ class SlurmLab(Lab):
     def _make_node(self, index):
         address = self.network.address(self.network.add_node())
         is_login = index == len(self._names)
-        node = (LabNode if is_login else ComputeNode)(self, index, address, 22)
+        node = (LoginNode if is_login else ComputeNode)(self, index, address, 22)
         node.environment["SLURM_CONF"] = str(self.config)
         if is_login:
             node.hostname = "login"
