@@ -65,7 +65,7 @@ def gpu_errors(events: Sequence[KernelEvent]) -> Iterator[Finding]:
         known = {code: xid.CATALOG.get(code, xid.UNLISTED) for code in counts}
         codes = sorted(known, key=lambda code: -known[code].severity.weight)
         severity, step = known[codes[0]].severity, known[codes[0]].next_step
-        parts = [f"Xid {code} ({known[code].meaning}), {counted(counts[code], 'time')}" for code in codes[:4]]
+        parts = [f"Xid {code} ({known[code].meaning}){_times(counts[code])}" for code in codes[:4]]
         summary = "; ".join(parts) + "."
         # A bug follows the job from GPU to GPU; a fault stays with the GPU.
         if severity is Severity.INFO and jobs[gpu] >= max(RECURRING_JOBS, 2 * second_most):
@@ -81,6 +81,10 @@ def gpu_errors(events: Sequence[KernelEvent]) -> Iterator[Finding]:
             yield _finding(
                 Code.GPU_ECC, Severity.CRITICAL, f"GPU {gpu}", summary, xid.RESET, [firsts[damaged[0]]]
             )
+
+
+def _times(count: int) -> str:
+    return f", {count:,} times" if count > 1 else ""
 
 
 def _failed_jobs(events: Sequence[KernelEvent]) -> int:
@@ -108,7 +112,7 @@ def switch_errors(events: Sequence[KernelEvent]) -> Iterator[Finding]:
             Code.GPU_XID,
             Severity.CRITICAL if fatal else Severity.INFO,
             f"NVSwitch {switch}",
-            f"{'Fatal' if fatal else 'Non-fatal'} SXid {codes}, {counted(len(fatal or own), 'time')}.",
+            f"{'Fatal' if fatal else 'Non-fatal'} SXid {codes}{_times(len(fatal or own))}.",
             "Drain the node, reset all its GPUs and switches, and restart nvidia-fabricmanager."
             if fatal
             else "Nothing, unless jobs fail at the same time.",

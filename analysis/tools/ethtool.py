@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..findings import Finding, Severity
 from .codes import Code
 from .interfaces import Interface, compare_interfaces, judge_interfaces
-from .tool import Tool
+from .tool import Tool, split_at_repeats
 from .values import counted, flag, integer, key_value, lines_of
 
 FAST_MBIT = 40_000  # slower NICs serve management networks, whose switches are often slower still
@@ -52,6 +52,9 @@ def parse(text: str, interface: str = UNNAMED) -> EthtoolReport:
     for line in lines_of(text):
         if named := _HEADING.match(line) or _COMMAND.match(line):
             interface = named[1]
+        elif line == "NIC statistics:" and "nic statistics" in blocks.get(interface, {}):
+            interface = f"{UNNAMED} #{len(blocks) + 1}"  # a loop over interfaces, with no names
+            blocks[interface] = {"nic statistics": ""}
         elif ":" in line:
             key, value = key_value(line)
             blocks.setdefault(interface, {})[key] = value
@@ -167,4 +170,5 @@ TOOL = Tool(
     describe=lambda report: counted(len(report.nics), "interface"),
     compare=compare,
     gaps=gaps,
+    runs=split_at_repeats(_HEADING),
 )

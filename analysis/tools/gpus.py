@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from ..findings import Finding, Severity
 from .codes import Code
-from .pcie import PcieLink, degraded_link
+from .pcie import PcieLink, degraded_link, wired_with_eight_lanes
 from .peers import usual_high
 from .values import counted
 
 BUSY_PERCENT = 50  # below this a GPU may be lowering its clocks and link speed between kernels
+DESKTOP_SLOTS = 2  # a desktop board splits its sixteen lanes between two slots
 LOWERED_LIMIT_SHARE = 0.9  # of the default power limit; a smaller cut costs a few percent at most
 MANY_CORRECTED_ERRORS = 10_000  # a few are normal; this many since the driver loaded is a failing cell
 MANY_RETIRED_PAGES = 60  # NVIDIA's threshold for a return; the table holds 64
@@ -101,12 +102,20 @@ class GpuReport:
 
 def judge_gpus(report: GpuReport) -> Iterator[Finding]:
     yield from unreachable(report)
+    shares_lanes = (report.attached or report.shown) <= DESKTOP_SLOTS
     for gpu in report.gpus:
         yield from throttled(gpu)
         yield from memory_errors(gpu)
         yield from needs_recovery(gpu)
-        for found in degraded_link(gpu.name, gpu.link, awake=gpu.is_busy, model=gpu.model or ""):
+        eight_lanes = wired_with_eight_lanes(gpu.model or "") or (shares_lanes and _idle_desktop_card(gpu))
+        for found in degraded_link(gpu.name, gpu.link, awake=gpu.is_busy, eight_lanes=eight_lanes):
             yield replace(found, evidence=(*found.evidence, *_place(gpu)))
+
+
+def _idle_desktop_card(gpu: Gpu) -> bool:
+    return not gpu.is_busy and any(
+        brand in (gpu.model or "") for brand in ("GeForce", "RTX", "Quadro", "TITAN")
+    )
 
 
 def unreachable(report: GpuReport) -> Iterator[Finding]:
@@ -141,6 +150,7 @@ def throttled(gpu: Gpu) -> Iterator[Finding]:
     if gpu.temperature_c is not None:
         evidence.append(f"Temperature: {gpu.temperature_c} C")
     limit, default = gpu.power_limit_w, gpu.default_power_limit_w
+    capped = "sw_power_cap" in reasons and (gpu.is_busy or gpu.utilisation_percent is None)
     if active := [reason for reason in SLOWDOWNS if reason in reasons]:
         severity = SLOWDOWNS[active[0]][0]
         causes = [SLOWDOWNS[reason][1] for reason in active if reason != "hw_slowdown" or len(active) == 1]
@@ -148,7 +158,7 @@ def throttled(gpu: Gpu) -> Iterator[Finding]:
         steps = ["the fans, airflow and heat sink"] if any("thermal" in r for r in active) else []
         steps += ["the power supplies and their cables"] if "hw_power_brake_slowdown" in active else []
         step = f"Check {', '.join(steps) or 'the cooling, the power supplies'} and the BMC's event log."
-    elif "sw_power_cap" in reasons and limit and default and limit < LOWERED_LIMIT_SHARE * default:
+    elif capped and limit and default and limit < LOWERED_LIMIT_SHARE * default:
         severity = Severity.WARNING
         summary = f"It is held at a power limit of {limit:g} W, below its default of {default:g} W."
         step = f"Unless the cap is meant, restore it: nvidia-smi -i {gpu.index} -pl {default:g}."

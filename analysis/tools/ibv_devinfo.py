@@ -44,4 +44,4 @@ def _port(fields: dict[str, str]) -> Port:
     )
 
 
-TOOL = port_tool("ibv-devinfo", "ibv_devinfo -v", r"hca_id:\s|No IB devices found", parse)
+TOOL = port_tool("ibv-devinfo", "ibv_devinfo -v", r"hca_id:\s+\S+|No IB devices found", parse)

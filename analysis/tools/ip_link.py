@@ -15,6 +15,7 @@ _HEADING = re.compile(r"[0-9]{1,7}: ([^\s:@]{1,30})(@\S{1,30})?: <([\w,-]{0,120}
 _BRIEF = re.compile(
     r"([^\s:@]{1,30})(@\S{1,30})? +(UP|DOWN|UNKNOWN|LOWERLAYERDOWN) +\S{0,60} {0,30}<([\w,-]{1,120})>"
 )
+_ADDRESS = re.compile(r"link/\w{1,12} ([0-9a-f:]{17,60}) ")
 _SETTING = re.compile(r"\b(mtu|state|master) (\S+)(?= )")
 _SCALED = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,3})?)([kKMGT]?)$")
 _SCALES = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
@@ -35,9 +36,10 @@ def parse(text: str) -> IpLinks:
             blocks[-1].append(line)
     if not blocks:
         raise InputError("the ip output lists no interface")
-    readings = [_interface(block) for block in blocks]
-    first, last = ({i.name: i for i in order} for order in (reversed(readings), readings))
-    earlier = tuple(i for name, i in first.items() if i != last[name] and i.rx_packets is not None)
+    # With another address, an interface of the same name is another host's, and no later reading.
+    readings = [(_ADDRESS.findall(" ".join(block))[:1], _interface(block)) for block in blocks]
+    first, last = ({(i.name, *address): i for address, i in order} for order in (readings[::-1], readings))
+    earlier = tuple(i for key, i in first.items() if i != last[key] and i.rx_packets is not None)
     return IpLinks(interfaces=tuple(last.values()), earlier=earlier)
 
 

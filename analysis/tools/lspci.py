@@ -79,6 +79,8 @@ def describe(facts: PciDevices) -> str:
 def gaps(facts: PciDevices) -> Iterator[str]:
     if not any(device.link or device.acs_redirect is not None for device in facts.devices):
         yield "no link or ACS details, so neither was checked; run sudo lspci -vvv"
+    elif not any(device.description for device in facts.devices):
+        yield "the devices' own lines are missing, so GPUs and NICs could not be told from the rest"
 
 
 TOOL = Tool(

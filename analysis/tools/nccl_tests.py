@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import InputError
 from ..findings import Finding, Severity
 from .codes import Code
-from .tool import Tool
+from .tool import Tool, split_after_results
 from .values import counted, decimal, lines_of, quoted
 
 COLLECTIVES = {"alltoall": "all_to_all", "sendrecv": "send_recv"}  # where the binary's name differs
@@ -148,20 +148,6 @@ def _collective(rows: tuple[Row, ...], ranks: int | None) -> str | None:
     return "reduce_scatter" if row.redop and abs(share - 1) < 0.02 and ranks < 32 else None
 
 
-def runs(text: str) -> Iterator[str]:
-    """A banner after results starts a new run. Banners in a row are those of ranks launched apart."""
-    run: list[str] = []
-    measured = False
-    for line in text.splitlines(keepends=True):
-        bare = line.strip()
-        if measured and (_BANNER.match(bare) or _NAME.match(bare)):
-            yield "".join(run)
-            run, measured = [], False
-        measured = measured or bool(_ROW.match(bare))
-        run.append(line)
-    yield "".join(run)
-
-
 def judge(run: NcclTests) -> Iterator[Finding]:
     for rule in (wrong_results, single_rank, failed):
         yield from rule(run)
@@ -236,6 +222,6 @@ TOOL = Tool(
     judge=judge,
     describe=describe,
     gaps=gaps,
-    runs=runs,
+    runs=split_after_results(re.compile(f"{_BANNER.pattern}|{_NAME.pattern}"), _ROW),
     spans_ranks=True,
 )

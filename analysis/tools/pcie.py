@@ -45,7 +45,13 @@ def read_link(
     )
 
 
-def degraded_link(subject: str, link: PcieLink, *, awake: bool, model: str = "") -> Iterator[Finding]:
+def wired_with_eight_lanes(model: str) -> bool:
+    return not EIGHT_LANE_MODELS.isdisjoint(model.upper().replace("[", " ").replace("]", " ").split())
+
+
+def degraded_link(
+    subject: str, link: PcieLink, *, awake: bool, eight_lanes: bool = False
+) -> Iterator[Finding]:
     """A GPU that may be idle lowers its link's speed to save power, so speed counts only when `awake`."""
     narrow = link.width and link.max_width and link.width < link.max_width
     slow = awake and link.generation and link.max_generation and link.generation < link.max_generation
@@ -53,14 +59,13 @@ def degraded_link(subject: str, link: PcieLink, *, awake: bool, model: str = "")
         return
     faults = [f"{link.width} of {link.max_width} lanes"] if narrow else []
     faults += [f"generation {link.generation} of {link.max_generation}"] if slow else []
-    words = model.upper().replace("[", " ").replace("]", " ").split()
-    by_design = not slow and link.width == 8 and not EIGHT_LANE_MODELS.isdisjoint(words)
+    by_design = eight_lanes and not slow and link.width == 8
     yield Finding(
         code=Code.PCIE_DEGRADED,
         severity=Severity.INFO if by_design else Severity.WARNING,
         subject=subject,
         summary=f"Its PCIe link runs at {' and '.join(faults)}"
-        + (", which is how this model is usually wired." if by_design else "."),
+        + (", which is how such a card is often wired." if by_design else "."),
         evidence=(
             f"Width: x{link.width or '?'}, at most x{link.max_width or '?'}",
             f"Generation: {link.generation or '?'}, at most {link.max_generation or '?'}",
@@ -73,6 +78,8 @@ def degraded_link(subject: str, link: PcieLink, *, awake: bool, model: str = "")
 
 def judge_devices(devices: Sequence[PciDevice]) -> Iterator[Finding]:
     """Only GPUs, fast NICs and NVMe drives count: bridges and small devices run narrow by design."""
+    # grep can take the names away. Links that are all alike were then picked out with -s or -d.
+    picked = len({(d.link.max_generation, d.link.max_width) for d in devices if d.link}) == 1
     for device in devices:
         if device.role == "gpu" and not device.responds:
             yield Finding(
@@ -83,11 +90,12 @@ def judge_devices(devices: Sequence[PciDevice]) -> Iterator[Finding]:
                 evidence=(f"{device.address} {device.description}",),
                 next_step="Drain the node and power-cycle it. If it recurs, reseat or replace the GPU.",
             )
-        elif device.link and (device.role in ("gpu", "nic", "nvme") or not device.description):
+        elif device.link and (device.role in ("gpu", "nic", "nvme") or (picked and not device.description)):
             subject = f"{_ROLE_NAMES.get(device.role, 'device')} {device.address}"
             # An idle GPU drops to generation 1 or 2; anything above that is what it negotiated.
             awake = device.role in ("nic", "nvme") or (device.link.generation or 0) > 2
-            yield from degraded_link(subject, device.link, awake=awake, model=device.description)
+            eight_lanes = wired_with_eight_lanes(device.description)
+            yield from degraded_link(subject, device.link, awake=awake, eight_lanes=eight_lanes)
     yield from acs_redirects(devices)
 
 
@@ -95,16 +103,18 @@ def acs_redirects(devices: Sequence[PciDevice]) -> Iterator[Finding]:
     """ACS sends traffic between a GPU and its NIC up through the CPU. Elsewhere it does no harm."""
     ends = {place for device in devices if device.role in ("gpu", "nic") and (place := _place(device))}
     redirecting = [device for device in devices if device.acs_redirect and device.role in ("bridge", "other")]
-    only_bridges = all(device.role == "bridge" or not device.description for device in devices)
-    if not only_bridges:
-        gpus = any(device.role == "gpu" for device in devices)
-        redirecting = [bridge for bridge in redirecting if gpus and _leads_to(bridge, ends)]
-    if redirecting:
-        count = len(redirecting)
-        where = "" if only_bridges else " above a GPU or NIC"
+    severity, where = Severity.WARNING, " above a GPU or NIC"
+    if any(device.role == "gpu" for device in devices):
+        redirecting = [bridge for bridge in redirecting if _leads_to(bridge, ends)]
+    elif any(device.description.startswith(("Host bridge", "System peripheral")) for device in devices):
+        return  # a whole machine, with no GPU
+    else:  # an excerpt: ACS that is on by default is on everywhere, and a few bridges need it
+        showing = sum(device.acs_redirect is not None for device in devices)
+        severity, where = Severity.WARNING if 2 * len(redirecting) >= showing else Severity.INFO, ""
+    if count := len(redirecting):
         yield Finding(
             code=Code.ACS_ENABLED,
-            severity=Severity.WARNING,
+            severity=severity,
             subject="PCIe bridges",
             summary=f"ACS redirects peer-to-peer traffic on {count} bridge{'s' * (count > 1)}{where}, "
             "which slows GPUDirect.",

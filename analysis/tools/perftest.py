@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import InputError
 from ..findings import Finding, Severity
 from .codes import Code
-from .tool import Tool
+from .tool import Tool, split_after_results
 from .values import decimal, lines_of, quoted
 
 # perftest's "MB/sec" has always been 2^20 bytes; newer versions say MiB.
@@ -98,18 +98,6 @@ def _row(columns: list[tuple[str, str]], cells: list[str]) -> Row | None:
     )
 
 
-def runs(text: str) -> Iterator[str]:
-    run: list[str] = []
-    measured = False
-    for line in text.splitlines(keepends=True):
-        if measured and _TITLE.match(line.strip()):
-            yield "".join(run)
-            run, measured = [], False
-        measured = measured or bool(_ROW.match(line.strip()))
-        run.append(line)
-    yield "".join(run)
-
-
 def judge(run: Perftest) -> Iterator[Finding]:
     if run.errors:
         yield Finding(
@@ -157,5 +145,5 @@ TOOL = Tool(
     judge=judge,
     describe=describe,
     gaps=gaps,
-    runs=runs,
+    runs=split_after_results(_TITLE, _ROW),
 )

@@ -8,7 +8,7 @@ from ..errors import InputError
 from ..findings import Finding, Severity
 from .codes import Code
 from .ports import Port, compare_ports, judge_ports
-from .tool import Tool
+from .tool import Tool, split_at_repeats
 from .values import counted, lines_of, quoted
 
 COMPLAINT = re.compile(
@@ -24,12 +24,11 @@ class PortReport:
 
 
 def report_of(ports: Iterable[Port], text: str) -> PortReport:
-    """A port that is listed twice was read twice, and the later reading holds."""
-    latest = {port.name: port for port in ports}
+    listed = tuple(ports)
     complaints = tuple(dict.fromkeys(quoted(line) for line in lines_of(text) if COMPLAINT.match(line)))
-    if not complaints and not any(port.state for port in latest.values()):
+    if not complaints and not any(port.state for port in listed):
         raise InputError("the output ends before the state of its first port")
-    return PortReport(ports=tuple(latest.values()), complaints=complaints)
+    return PortReport(ports=listed, complaints=complaints)
 
 
 def judge(report: PortReport) -> Iterator[Finding]:
@@ -78,4 +77,5 @@ def port_tool(
         describe=describe,
         compare=compare,
         gaps=gaps,
+        runs=split_at_repeats(re.compile(signature)),
     )

@@ -1,7 +1,7 @@
 """What a tool's module declares, so that pasted text can be recognised, read and judged."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -24,3 +24,38 @@ class Tool(Generic[Facts]):
     is_incidental: Callable[[Facts], bool] = lambda facts: False  # stray lines, among another's output
     is_log: bool = False  # its lines stand alone, and may lie among those of other tools
     spans_ranks: bool = False  # all the ranks of a job write one output together
+
+
+def split_at_repeats(heading: re.Pattern[str]) -> Callable[[str], Iterator[str]]:
+    """A part that is listed again begins another reading, which must not hide the faults of the first."""
+
+    def runs(text: str) -> Iterator[str]:
+        run: list[str] = []
+        seen: set[str] = set()
+        for line in text.splitlines(keepends=True):
+            if match := heading.match(line.strip()):
+                if match[0] in seen:
+                    yield "".join(run)
+                    run, seen = [], set()
+                seen.add(match[0])
+            run.append(line)
+        yield "".join(run)
+
+    return runs
+
+
+def split_after_results(start: re.Pattern[str], result: re.Pattern[str]) -> Callable[[str], Iterator[str]]:
+    """A banner after results begins another run. Banners in a row are those of one run's processes."""
+
+    def runs(text: str) -> Iterator[str]:
+        run: list[str] = []
+        measured = False
+        for line in text.splitlines(keepends=True):
+            if measured and start.match(line.strip()):
+                yield "".join(run)
+                run, measured = [], False
+            measured = measured or bool(result.match(line.strip()))
+            run.append(line)
+        yield "".join(run)
+
+    return runs

@@ -76,6 +76,14 @@ def test_ethtool(text, expected):
     assert codes(text) == expected
 
 
+def test_a_loop_over_interfaces_keeps_each_ones_counters():
+    assert codes(ethtool_statistics(rx_crc_errors_phy=70_000) + ethtool_statistics()) == {"link-errors"}
+
+
+def test_another_hosts_interface_is_no_later_reading():
+    assert codes(ip_link("eth1", errors=5000) + ip_link("eth1").replace(":07 ", ":08 ")) == {"link-errors"}
+
+
 def test_global_pause_off_is_only_a_note_since_pfc_needs_it():
     (found,) = inspect_text(
         "Pause parameters for ens1:\nAutonegotiate:\toff\nRX:\t\toff\nTX:\t\toff\n"

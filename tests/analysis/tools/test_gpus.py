@@ -26,6 +26,13 @@ def test_one_gpu_of_four(change, code):
     assert faults(smi_query(changes={2: change})) == ({(code, "GPU 2")} if code else set())
 
 
+def test_eight_lanes_are_normal_on_a_desktop_but_not_in_a_server():
+    def cards(count):
+        return smi_query(count, {1: {"width": 8, "busy": 0}}).replace("H100 80GB HBM3", "GeForce RTX 4090")
+
+    assert (codes(cards(2)), codes(cards(4))) == (set(), {"pcie-degraded"})
+
+
 def test_xml_of_an_old_driver():
     (gpu,) = facts(outputs.SMI_XML).gpus
     assert (gpu.memory.corrected, gpu.memory.uncorrected, gpu.memory.lifetime_uncorrected) == (3, 2, 6)

@@ -113,6 +113,12 @@ def test_hosts_are_compared_as_peers(usual, odd, code):
     assert placed(interleaved({"0: ": usual, "1: ": usual, "2: ": odd})) == {("task 2", code)}
 
 
+@pytest.mark.parametrize("tool", ["ibstat", "ibstatus", "ibv-devinfo", "ethtool", "mlnx-qos", "nvidia-smi"])
+def test_a_healthy_reading_does_not_hide_the_faulty_one_before_it(tool):
+    text, code = FAULTY[tool]
+    assert placed(text + HEALTHY[tool]) == {(None, code)}
+
+
 def test_syslog_of_several_hosts():
     text = f"Mar  3 09:15:02 gpu01 kernel: {xid(13)}Mar  3 09:15:02 gpu02 kernel: {xid(119)}"
     assert placed(text) == {("gpu02", "gpu-xid")}

@@ -1,8 +1,11 @@
 """What real machines printed."""
 
+import gzip
+import re
+
 import pytest
 
-from analysis.tools import inspect
+from analysis.tools import inspect, inspect_text
 from tests.shared_data import shared_path
 
 FAULTS = {
@@ -44,6 +47,13 @@ def test_each_file_has_its_faults_and_no_others(tool):
         for finding in sorted(inspection.faults, key=lambda finding: finding.subject):
             found.setdefault(finding.code, []).append(finding.subject)
         assert found == FAULTS.get(f"{tool}/{path.name}", {}), path.name
+
+
+def test_a_healthy_machines_lspci_through_grep():
+    text = gzip.decompress(shared_path("tools/lspci/vvv.txt.gz").read_bytes()).decode()
+    inspection = inspect_text("".join(re.findall(r".*(?:LnkCap|LnkSta|ACSCtl).*\n", text)))
+    assert not inspection.faults
+    assert "could not be told from the rest" in inspection.warnings[0]
 
 
 def test_all_reduce():
