@@ -83,5 +83,5 @@ class Evidence:
             backend=self.backend,
             ranks_per_node=self.ranks_per_node,
             links_gbit=[node.link_gbit for node in self.nodes if node.link_gbit],
-            inside_gb_s=statistics.median_low(insides) if insides else None,
+            inside_gb_s=statistics.median_high(insides) if insides else None,
         )

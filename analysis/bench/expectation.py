@@ -85,6 +85,8 @@ def expect(
         earlier = [run.pair_busbw_gb_s for run in context.like_runs(backend, ranks_per_node)]
         noise = max(standard.noise, baseline.noise or 0)
         floor_gb_s = busbw_gb_s * (1 - allowed_drop(list(filter(None, earlier)), noise))
+        if backend == "gloo" and inside_gb_s and INSIDE_SHARE * inside_gb_s < standard.usual_gb_s:
+            floor_gb_s = min(floor_gb_s, standard.slow_below_gb_s)  # busy processors set today's pace
     elif line_gb_s:
         source, busbw_gb_s, why = Source.LINK_RATE, line_gb_s, f"from links of {line_gb_s * 8:g} Gb/s a node"
         floor_gb_s = LINE_RATE_SHARE * line_gb_s

@@ -34,7 +34,9 @@ def faults(evidence: Evidence) -> list[Fault]:
 
 
 def slow_rails(evidence: Evidence) -> list[Rail]:
-    return below_peers({rail: attempts.readings for rail, attempts in evidence.rails.items()})
+    """gloo's ranks share one interface, so a difference between them is no rail's doing."""
+    readings = {rail: attempts.readings for rail, attempts in evidence.rails.items()}
+    return [] if evidence.backend == "gloo" else below_peers(readings)
 
 
 def name_nodes(evidence: Evidence, nodes: Sequence[int]) -> str:

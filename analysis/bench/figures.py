@@ -29,7 +29,7 @@ def busbw_by_size(report: BenchReport) -> Figure | None:
         data.append(
             _sweep_line(pinned, report, bold=False) | {"name": "baseline", "mode": "lines", "line": style}
         )
-    sizes = sorted({point.size_bytes for point in main.points})
+    sizes = sorted({point.size_bytes for sweep in (main, pinned or main) for point in sweep.points})
     ticks = sizes[:: -(-len(sizes) // 9)]
     axis = {"type": "log", "tickvals": ticks, "ticktext": list(map(format_size, ticks))}
     layout = {"height": 360, "xaxis": axis | {"title": {"text": "message size"}}, "yaxis": _BUSBW}
@@ -61,6 +61,7 @@ def _sweep_line(sweep: Sweep, report: BenchReport, *, bold: bool) -> dict[str, A
         ],
         "name": label(sweep.collective.label + (f", {sweep.dtype}" if len(dtypes) > 1 else "")),
         "mode": "lines+markers",
+        "visible": True if bold or sweep.dtype == dtypes[0] or order == 0 else "legendonly",
         "line": {"color": f"var({_COLOURS[order]})", "width": 3 if bold else 1.25, "dash": dash},
         "marker": {"symbol": _SYMBOLS[order], "size": 7 if bold else 5},
         "hovertemplate": "%{y:.3g} GB/s<br>%{text}",

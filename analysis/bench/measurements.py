@@ -23,7 +23,7 @@ class Collective(StrEnum):
     @property
     def formula(self) -> str:
         factor = " x 2(n-1)/n" if self is Collective.ALL_REDUCE else " x (n-1)/n" if self in _SHARDED else ""
-        return f"algbw = bytes / median time; busbw = algbw{factor}"
+        return f"algbw = bytes / time; busbw = algbw{factor}"
 
     @property
     def label(self) -> str:

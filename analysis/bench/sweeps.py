@@ -35,14 +35,16 @@ def sweeps_of(measurements: Iterable[Measurement]) -> tuple[Sweep, ...]:
 
 
 def fit(points: Sequence[Measurement]) -> tuple[float | None, float | None]:
-    """Latency (us) and algbw (GB/s), by least squares on relative error so that small sizes count too."""
+    """Latency (us) and algbw (GB/s): the slope by least squares, and what the small sizes take beyond it."""
     if len({point.size_bytes for point in points}) < MIN_FIT_SIZES:
         return None, None
     sizes = np.array([point.size_bytes for point in points], dtype=float)
     times_us = np.array([point.time_us for point in points])
     if times_us[sizes.argmax()] < MIN_TIME_RANGE * times_us.min():
         return float(np.median(times_us)), None
-    us_per_byte, latency_us = np.polyfit(sizes, times_us, 1, w=1 / times_us)
+    us_per_byte = np.polyfit(sizes, times_us, 1)[0]
+    small = sizes.argsort()[: len(sizes) // 3]
+    latency_us = np.median(times_us[small] - us_per_byte * sizes[small])
     return (
         float(latency_us) if latency_us > 0 else None,
         float(1e-3 / us_per_byte) if us_per_byte > 0 else None,

@@ -49,7 +49,7 @@ class Levels:
         self._progress(0.05, "Measuring inside each node")
         seats = {node: self._inside_seats(node) for node in self.evidence.usable}
         paths = {node: its_seats for node, its_seats in seats.items() if len(its_seats) > 1}
-        await self._read_and_repeat(paths, self.evidence.inside, repeats=0 if self._on_cpus else REPEATS)
+        await self._read_and_repeat(paths, self.evidence.inside)
 
     async def between_pairs(self) -> None:
         evidence = self.evidence
@@ -82,10 +82,9 @@ class Levels:
         for repeat in range(REPEATS if evidence.located.standard else 0):
             if self._on_cpus:
                 await self._read(self._inside_seats(fastest[repeat % 2]), evidence.lone_inside)
-            if not evidence.is_below_expected:
-                return
-            self._progress(0.6, "Measuring the fastest pair alone")
-            await self._read(self._seats(fastest), evidence.lone_pair)
+            if evidence.is_below_expected:
+                self._progress(0.6, "Measuring the fastest pair alone")
+                await self._read(self._seats(fastest), evidence.lone_pair)
 
     async def rail_by_rail(self) -> None:
         """Device k of one node with device k of another: they meet through NIC k and its switch."""
@@ -101,12 +100,14 @@ class Levels:
                 for each in pairs
                 for device in range(min(evidence.nodes[node].ranks for node in each))
             }
-            await self._read_and_repeat(paths, evidence.rails, repeats=REPEATS)
+            await self._read_and_repeat(paths, evidence.rails)
 
     async def at_full_size(self) -> None:
         evidence, plan = self.evidence, self._plan
         kinds = [(collective, dtype) for collective in plan.collectives for dtype in plan.dtypes]
         if not kinds or not self._can_run_together():
+            if kinds and evidence.pairs:
+                evidence.warnings.append("Nothing was run on all nodes together, since some pairs failed.")
             return
         with self._noting_failure():
             async with open_meter(self._session, self._seats(evidence.usable), None) as meter:
@@ -115,7 +116,7 @@ class Levels:
                         0.65 + 0.25 * number / len(kinds), f"Full size: {collective.label}, {dtype}"
                     )
                     evidence.full_size += await meter.sweep(collective, dtype, plan.largest_bytes)
-                if not self._on_cpus:
+                if not self._on_cpus and len(evidence.usable) > 1:
                     evidence.nccl_log = await meter.log()
                 evidence.warnings += [
                     f"{evidence.backend} has no {collective.label} in {dtype} here: {why}"
@@ -175,10 +176,10 @@ class Levels:
         return {each: reading for each, reading in zip(this.pairs, readings, strict=True) if reading}
 
     async def _read_and_repeat(
-        self, paths: Mapping[Key, Sequence[Seat]], attempts: dict[Key, Attempts], *, repeats: int
+        self, paths: Mapping[Key, Sequence[Seat]], attempts: dict[Key, Attempts]
     ) -> None:
         keys = list(paths)
-        for _ in range(1 + repeats):
+        for _ in range(1 if self._on_cpus else 1 + REPEATS):
             await asyncio.gather(
                 *(self._read(paths[key], attempts.setdefault(key, Attempts())) for key in keys)
             )

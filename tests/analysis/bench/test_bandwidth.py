@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from analysis.bench.expectation import Context, allowed_drop, expect, link_gbit
@@ -63,6 +65,17 @@ def test_the_best_known_source_is_used_and_named():
 
 def test_the_network_is_not_expected_to_beat_the_inside_of_a_node():
     assert expected(links_gbit=[400], inside_gb_s=12).busbw_gb_s == 12
+
+
+def test_a_declared_least_rate_is_the_floor_unless_the_baseline_asks_for_more():
+    assert expected(Context(declared_floor_gb_s=44), [400]).floor_gb_s == 44
+    assert expected(Context(declared_floor_gb_s=5, baseline=simulate(Fabric(size=4)))).source == "baseline"
+
+
+def test_busy_processors_are_no_fall_from_a_gloo_baseline():
+    context = Context(baseline=replace(simulate(Fabric(size=4)), backend="gloo"))
+    assert expected(context, inside_gb_s=25, backend="gloo").floor_gb_s < 20
+    assert expected(context, inside_gb_s=200, backend="gloo").floor_gb_s > 20
 
 
 def test_only_the_compute_ports_that_ranks_can_drive_count():

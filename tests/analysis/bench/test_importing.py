@@ -27,7 +27,7 @@ def test_our_formula_gives_the_busbw_that_nccl_tests_printed(name):
     largest = sweep.points[-1]
     ours_gb_s = largest.size_bytes / largest.time_us / 1e3 * collective.bus_factor(sweep.ranks)
     assert ours_gb_s == pytest.approx(largest.busbw_gb_s, rel=0.01)
-    assert sweep.fit_busbw_gb_s == pytest.approx(sweep.peak_busbw_gb_s, rel=0.3)
+    assert sweep.fit_busbw_gb_s == pytest.approx(sweep.peak_busbw_gb_s, rel=0.1)
 
 
 def test_an_import_alone_is_not_called_healthy():

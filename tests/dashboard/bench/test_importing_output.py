@@ -50,6 +50,12 @@ def test_a_slower_import_is_a_regression_from_the_pinned_one(admin, cluster, pri
     assert pinned_baseline(cluster) is None
 
 
+def test_wrong_values_are_shown_with_their_evidence(admin, cluster, printed):
+    run = imported(admin, cluster, output=printed.replace("values : 0 OK", "values : 7 FAILED"))
+    assert run.severity == "critical"
+    assert "Out of bounds values : 7 FAILED" in admin.get(run.get_absolute_url()).text
+
+
 def test_other_text_is_refused_and_stays_in_the_form(admin, cluster):
     page = admin.post(reverse("bench:import", args=[cluster.pk]), {"output": "my shopping list"}).text
     assert "errorlist" in page and "my shopping list" in page
