@@ -9,12 +9,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tests.lab.cluster import Lab
+from tests.lab.requirements import program
 from workers.health.session import PROGRAM, ProbeOptions
 from workers.remote.bundle import BOOTSTRAP, bundle
 from workers.remote.fleet import DEFAULT_CONCURRENCY
@@ -32,14 +32,13 @@ class Cost:
 
 
 def measure(command: list[str], home: Path) -> tuple[Cost, bytes]:
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"HOME": str(home)})
-    assert process.stdout
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command[:4]} failed.")
-    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3), output
+    """Through GNU time: a child of this process would inherit its peak memory."""
+    timed = [program("time"), "-o", str(home / "cost"), "-f", "%e %U %S %M", *command]
+    output = subprocess.run(
+        timed, stdout=subprocess.PIPE, env=os.environ | {"HOME": str(home)}, check=True
+    ).stdout
+    wall_s, user_s, system_s, peak_kib = map(float, (home / "cost").read_text().split())
+    return Cost(wall_s, user_s + system_s, peak_kib * 1.024e-3), output
 
 
 def fabweb(lab: Any, hosts: list[str], answering: int) -> Cost:
@@ -60,7 +59,7 @@ def clustershell(lab: Any) -> Cost:
         " KexAlgorithms curve25519-sha256\n Ciphers aes128-gcm@openssh.com\n"
     )
     script = bundle(PROGRAM, ProbeOptions().arguments, deadline_s=PATIENCE_S, silence_s=PATIENCE_S)
-    order.write_bytes(script + b"[]\n")  # whom to ping: nodes that share an address have nobody
+    order.write_bytes(script)
     arguments = [str(config), str(order), f"n[0-{len(lab.nodes) - 1}]", f"python3 {BOOTSTRAP}"]
     command = [sys.executable, str(Path(__file__).with_name("probe_clustershell.py")), *arguments]
     cost, output = measure([*command, str(DEFAULT_CONCURRENCY)], lab.folder)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..findings import Finding, Severity
 from ..hostlist import compress_hostlist
@@ -16,6 +17,7 @@ from .flow_control import roce_interfaces
 
 PASSED, FAILED, NOT_CHECKED = "passed", "failed", "not-checked"
 MAX_EVIDENCE = 8
+MAX_NAMED_HOSTS = 6
 TITLES = (
     "Every port is up at its rated speed",
     "Error counters do not grow",
@@ -41,14 +43,14 @@ class Point:
     evidence: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Coverage:
+class Coverage(NamedTuple):
     """What one node's probe says about one point, apart from faults: what it saw, or why it saw nothing."""
 
     seen: bool
     remark: str
 
 
+NOT_PROBED = Coverage(False, "Not probed")
 NO_BENCHMARK = Point(NOT_CHECKED, ("No benchmark has been run at all three levels.",))
 NO_BASELINE = Point(NOT_CHECKED, ("No benchmark baseline has been pinned.",))
 
@@ -56,7 +58,7 @@ NO_BASELINE = Point(NOT_CHECKED, ("No benchmark baseline has been pinned.",))
 def coverage(node: NodeFacts) -> dict[int, Coverage]:
     """Small enough to store with each node, so that a page need not load every node's facts."""
     if not node.reachable:
-        return dict.fromkeys(FAILED_BY, Coverage(False, "Not probed"))
+        return dict.fromkeys(FAILED_BY, NOT_PROBED)
     return {1: _ports(node), 2: _counters(node), 3: _mtu(node), 4: _flow_control(node), 6: _topology(node)}
 
 
@@ -70,7 +72,7 @@ def checklist(
     faults = [finding for finding in findings if finding.severity is not Severity.INFO]
     points = {5: benchmark, 7: recorded}
     for number, codes in FAILED_BY.items():
-        by_host = {host: own.get(number, Coverage(False, "Not probed")) for host, own in covered.items()}
+        by_host = {host: own.get(number, NOT_PROBED) for host, own in covered.items()}
         points[number] = _point(by_host, [finding for finding in faults if finding.code in codes])
     return [points[number] for number in sorted(points)]
 
@@ -83,9 +85,13 @@ def _point(by_host: dict[str, Coverage], faults: Sequence[Finding]) -> Point:
     groups = sorted(Counter(by_host.values()).items(), key=lambda group: (group[0].seen, -group[1]))
     evidence = []
     for group, count in groups[:MAX_EVIDENCE]:
-        hosts = compress_hostlist(host for host, own in by_host.items() if own == group)
-        few = count < len(by_host) and len(hosts) <= 60
-        evidence.append(f"{group.remark} ({hosts if few else counted(count, 'node')}).")
+        few = count < len(by_host) and count <= MAX_NAMED_HOSTS
+        hosts = (
+            compress_hostlist(h for h, own in by_host.items() if own == group)
+            if few
+            else counted(count, "node")
+        )
+        evidence.append(f"{group.remark} ({hosts}).")
     return Point(PASSED if by_host and groups[0][0].seen else NOT_CHECKED, tuple(evidence))
 
 

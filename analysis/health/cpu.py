@@ -83,7 +83,8 @@ def hogs(others: Sequence[Process], ranks: Sequence[Process], cores: frozenset[i
         severity=Severity.WARNING,
         subject="CPU",
         summary=f"{worst.name} (pid {worst.pid}, user {worst.user}){more}, outside any job, "
-        f"{'keep' if more else 'keeps'} {min(demand, len(cores)):.1f} of {counted(len(cores), 'core')} busy.{effect}",
+        f"{'keep' if more else 'keeps'} "
+        f"{min(demand, len(cores)):.1f} of {counted(len(cores), 'core')} busy.{effect}",
         evidence=tuple(_line(process) for process in [*list(spinning)[:8], *starved[:4]]),
         next_step=f"Ask {worst.user} to stop it, or move it off the job's cores (taskset -p).",
     )

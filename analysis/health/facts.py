@@ -209,14 +209,10 @@ class NodeFacts:
             *(f"{p.user}'s job is running ({p.name}, pid {p.pid})" for p in processes if p.is_job),
         )
 
-    def find_gpu(self, *, uuid: str | None = None, bus_id: str | None = None) -> Gpu | None:
-        """A trace's device number is not nvidia-smi's, but its UUID and PCI address are."""
-        for gpu in self.gpus.gpus if self.gpus else ():
-            if uuid and gpu.uuid and _bare_uuid(uuid) == _bare_uuid(gpu.uuid):
-                return gpu
-            if bus_id and gpu.bus_id and not (uuid and gpu.uuid) and pci_slot(bus_id) == pci_slot(gpu.bus_id):
-                return gpu
-        return None
+    def find_gpu(self, uuid: str) -> Gpu | None:
+        """A trace's device number is not nvidia-smi's, but its UUID is."""
+        gpus = self.gpus.gpus if self.gpus else ()
+        return next((gpu for gpu in gpus if gpu.uuid and _bare_uuid(gpu.uuid) == _bare_uuid(uuid)), None)
 
 
 def _bare_uuid(uuid: str) -> str:

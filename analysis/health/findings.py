@@ -40,4 +40,4 @@ class NodeFinding(Finding):
 
 def from_check(check: str, findings: Iterable[Finding], host: str = "") -> Iterator[NodeFinding]:
     for finding in findings:
-        yield NodeFinding(**vars(finding) | {"host": host or finding.host, "check": check})
+        yield NodeFinding(**dict(vars(finding), host=host or finding.host), check=check)

@@ -1,6 +1,7 @@
 """GPUs and NVLink."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,8 @@ from .facts import NodeFacts
 from .findings import HealthCode
 from .rating import Rating
 from .raw import CheckOutput
+
+_NVLINK_HEADING = re.compile(r"^GPU [0-9]+:", re.MULTILINE)  # GPUs without NVLink print nothing
 
 
 def read(check: CheckOutput) -> dict[str, Any]:
@@ -56,7 +59,7 @@ def _read_rocm_smi(text: str) -> GpuReport:
 
 
 def read_nvlink(check: CheckOutput) -> dict[str, Any]:
-    text = "\n".join(text for text in check.outputs.values() if "Link" in text)
+    text = "\n".join(text for text in check.outputs.values() if _NVLINK_HEADING.search(text))
     return {"nvlinks": nvlink.parse(text)} if text else {}
 
 

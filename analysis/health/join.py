@@ -48,7 +48,6 @@ def explain_rank(
     window: tuple[float, float] | None,
     *,
     gpu_uuid: str | None = None,
-    bus_id: str | None = None,
 ) -> RankOnNode:
     """`window` is when the traces began and ended, and `sighting` the probe nearest to it."""
     if host is None:
@@ -58,7 +57,7 @@ def explain_rank(
         sentence = f"Rank {rank} ran on {host}, which could not be probed."
         return RankOnNode(rank=rank, host=host, state="unknown", sentence=sentence)
     facts = sighting.facts
-    gpu = facts.find_gpu(uuid=gpu_uuid, bus_id=bus_id)
+    gpu = facts.find_gpu(gpu_uuid) if gpu_uuid else None
     place = f"Rank {rank} ran on {host}{f', {gpu.name}' if gpu else ''}."
     faults = tuple(f for f in sighting.findings if f.severity is not Severity.INFO and _concerns(f, gpu))
     when, is_near = _when(facts, window)
@@ -80,7 +79,7 @@ def explain_rank(
     )
 
 
-def is_about(finding: Finding, gpu: Gpu) -> bool:
+def _is_about(finding: Finding, gpu: Gpu) -> bool:
     """nvidia-smi names a GPU by its number, and the kernel by its PCI address."""
     named = _GPU_SUBJECT.match(finding.subject)
     if named and named[1]:
@@ -90,7 +89,7 @@ def is_about(finding: Finding, gpu: Gpu) -> bool:
 
 def _concerns(finding: Finding, gpu: Gpu | None) -> bool:
     """Another GPU's fault does not explain this rank."""
-    return gpu is None or not _GPU_SUBJECT.match(finding.subject) or is_about(finding, gpu)
+    return gpu is None or not _GPU_SUBJECT.match(finding.subject) or _is_about(finding, gpu)
 
 
 def _when(facts: NodeFacts, window: tuple[float, float] | None) -> tuple[str, bool]:

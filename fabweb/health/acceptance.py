@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from analysis.health.checklist import TITLES, Coverage, Point, checklist
+import msgspec
+from django.db.models import TextField
+from django.db.models.functions import Cast
+
+from analysis.health.checklist import FAILED_BY, TITLES, Coverage, Point, checklist
 from fabweb.bench.store import checklist_points
 from fabweb.clusters.models import Cluster
 from fabweb.health.models import NodeHealth
@@ -17,14 +21,12 @@ _LOOKS = {
 
 
 def cluster_checklist(cluster: Cluster, states: Sequence[NodeState]) -> list[Point]:
-    stored = dict(NodeHealth.objects.filter(node__cluster=cluster).values_list("node", "coverage"))
-    stale = dict.fromkeys(range(1, len(TITLES) + 1), Coverage(False, "Not checked lately"))
-    covered = {
-        state.label: stale
-        if state.is_stale
-        else {int(n): Coverage(*own) for n, own in stored.get(state.pk, {}).items()}
-        for state in states
-    }
+    rows = NodeHealth.objects.filter(node__cluster=cluster)
+    texts = dict(rows.values_list("node", Cast("coverage", TextField())))
+    # Most nodes are alike, so each distinct text is decoded once.
+    decoded = {text: msgspec.json.decode(text, type=dict[int, Coverage]) for text in {"{}", *texts.values()}}
+    stale = dict.fromkeys(FAILED_BY, Coverage(False, "Not checked lately"))
+    covered = {s.label: stale if s.is_stale else decoded[texts.get(s.pk, "{}")] for s in states}
     findings = (finding for state in states for finding in state.findings)
     return checklist(covered, findings, *checklist_points(cluster))
 

@@ -149,6 +149,10 @@ class FindingQuerySet(models.QuerySet["FindingRecord"]):
     def open(self) -> Self:
         return self.filter(cleared_at=None)
 
+    def for_listing(self) -> Self:
+        related = self.select_related("node", "silenced_by", "probe")
+        return related.defer("probe__stored_findings", "probe__packed_facts", "probe__packed_raw")
+
     def unsilenced(self) -> Self:
         return self.exclude(silenced_until__gt=timezone.now())
 

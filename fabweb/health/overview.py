@@ -4,6 +4,7 @@ import datetime
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -65,7 +66,7 @@ class ClusterState:
     cluster: Cluster
     nodes: Sequence[NodeState]
 
-    @property
+    @cached_property
     def counts(self) -> list[tuple[str, str, str, int]]:
         """Status, tone, name and number of nodes, for the statuses that occur."""
         counts = Counter(node.status for node in self.nodes)
@@ -83,7 +84,7 @@ class ClusterState:
     def word(self) -> str:
         return STATUSES[self.status][1]
 
-    @property
+    @cached_property
     def times(self) -> list[datetime.datetime]:
         return sorted(node.probed_at for node in self.nodes if node.probed_at)
 
@@ -93,11 +94,11 @@ class ClusterState:
             return "Its nodes have not been checked yet."
         return summarise(Counter(node.status for node in self.nodes))
 
-    @property
+    @cached_property
     def exclude(self) -> str:
         return compress_hostlist(node.name for node in self.nodes if node.status in ("critical", "warning"))
 
-    @property
+    @cached_property
     def groups(self) -> list[FindingGroup]:
         return group_findings(finding for node in self.nodes for finding in node.findings)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.html import format_html_join
 
 from analysis.health.raw import CHECK_TITLES
 from analysis.hostlist import compress_hostlist
@@ -57,20 +58,29 @@ def cluster_health(request: HttpRequest, cluster: Cluster) -> Context:
     shown = form.apply(state.nodes)
     return {
         "state": state,
-        "groups": (groups := state.groups),
-        "codes": sorted({group.example.code for group in groups}),
+        "groups": state.groups,
+        "codes": sorted({group.example.code for group in state.groups}),
         "form": form,
         "shown": shown,
-        "is_dense": len(shown) > MAX_NAMED_TILES,
-        # One reverse() for each of a thousand tiles would take longer than the rest of the page.
-        "node_url": reverse("clusters:node", args=[cluster.pk, 0]).removesuffix("0/"),
+        "marks": _marks(cluster, shown) if len(shown) > MAX_NAMED_TILES else None,
         "checklist": checklist_rows(cluster_checklist(cluster, state.nodes)),
         "gaps": _gaps(cluster, state.nodes),
     }
 
 
+def _marks(cluster: Cluster, nodes: Sequence[NodeState]) -> str:
+    """In a template, a thousand of these would take longer than the rest of the page."""
+    url = reverse("clusters:node", args=[cluster.pk, 0]).removesuffix("0/")
+    marks = ((node.tone, f"{url}{node.pk}/", f"{node.label}: {node.word} {node.faults}") for node in nodes)
+    return format_html_join("", '<a class="{}" href="{}" title="{}"></a>', marks)
+
+
 def _gaps(cluster: Cluster, states: Sequence[NodeState]) -> list[dict[str, str]]:
-    stored = dict(NodeHealth.objects.filter(node__cluster=cluster).values_list("node", "not_checked"))
+    stored = dict(
+        NodeHealth.objects.filter(node__cluster=cluster)
+        .exclude(not_checked={})
+        .values_list("node", "not_checked")
+    )
     gaps = [(gap, state.label) for state in states for gap in stored.get(state.pk, {}).items()]
     commonest = sorted(grouped(gaps, lambda entry: entry[0]).items(), key=lambda group: -len(group[1]))
     return [
@@ -94,7 +104,7 @@ def node_health(request: HttpRequest, node: Node) -> Context:
     )
     answer = health.last_answer if health else None
     facts = answer.facts() if answer else None
-    records = FindingRecord.objects.filter(node=node).select_related("silenced_by", "node")
+    records = FindingRecord.objects.filter(node=node).for_listing()
     history = node.probes.defer("packed_facts", "packed_raw")[:HISTORY]
     return {
         "state": state,

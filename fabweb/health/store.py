@@ -141,7 +141,7 @@ def _health_row(
         latest=probe,
         last_answer_id=probe.pk if probe.answered else earlier.last_answer_id if earlier else None,
         baseline_id=baseline_id,
-        coverage={number: [own.seen, own.remark] for number, own in coverage(facts).items()},
+        coverage=coverage(facts),
         not_checked=facts.not_checked,
         rails=msgspec.to_builtins(rail_map(facts, health.findings_of(facts.host))),
     )

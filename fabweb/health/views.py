@@ -45,7 +45,7 @@ def findings(request: HttpRequest, pk: int) -> HttpResponse:
         "cleared": records.exclude(cleared_at=None).order_by("-cleared_at", "pk"),
     }
     shown = request.GET.get("show", "") if request.GET.get("show") in views else "open"
-    page = page_of(request, views[shown].select_related("node", "silenced_by"))
+    page = page_of(request, views[shown].for_listing())
     context = {"cluster": cluster, "page": page, "views": list(views), "shown": shown, "code": code}
     return render(request, "health/findings.html", context)
 

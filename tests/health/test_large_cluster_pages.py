@@ -29,6 +29,7 @@ def test_pages_hold_a_thousand_nodes_with_the_queries_of_a_hundred(tmp_path, che
     (home, page, topology, *_), large_counts = visit(large)
 
     assert large_counts == small_counts
+    assert max(large_counts) < 50  # fewer than the rows of one list
     assert home.text.index('data-cluster="large"') < home.text.index('data-cluster="small"')
     assert "966 of 1,000 nodes are fit to train on: 10 critical, 24 with a warning." in page.text
     assert "--exclude=gpu[0041,0082,0097," in page.text

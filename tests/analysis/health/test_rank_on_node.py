@@ -1,5 +1,3 @@
-import pytest
-
 from analysis.health.join import Sighting, explain_rank
 from analysis.health.judge import judge
 from analysis.health.raw import CheckOutput, NodeProbe, Reach
@@ -18,15 +16,26 @@ def sighting(probed_at=NOON + 30, clock_offset_ms=0, **checks):
     return Sighting(facts=facts, findings=judge([facts]).findings)
 
 
-@pytest.mark.parametrize("by", ["uuid", "bus"])
-def test_the_traces_gpu_is_found_by_its_uuid_or_address(by):
-    seen = sighting()
-    gpu = seen.facts.gpus.gpus[2]
-    named = (
-        {"gpu_uuid": gpu.uuid.removeprefix("GPU-")} if by == "uuid" else {"bus_id": gpu.bus_id[4:-2].lower()}
+def test_an_xid_reaches_the_rank_by_its_gpus_pci_address():
+    gpus = sighting().facts.gpus.gpus
+    line = (
+        f"[ 1234.567890] NVRM: Xid (PCI:{gpus[5].bus_id[4:-2].lower()}): 119, pid=1, Timeout waiting for RPC"
     )
+    seen = sighting(**{"kernel-log": CheckOutput(outputs={"dmesg": line})})
 
-    entry = explain_rank(11, "node07", seen, WINDOW, **named)
+    codes = [
+        [f.code for f in explain_rank(0, "node07", seen, WINDOW, gpu_uuid=gpu.uuid).findings]
+        for gpu in gpus[4:6]
+    ]
+
+    assert codes == [[], ["gpu-xid"]]
+
+
+def test_the_traces_gpu_is_found_by_its_uuid():
+    seen = sighting()
+    uuid = seen.facts.gpus.gpus[2].uuid.removeprefix("GPU-")  # as torch prints it
+
+    entry = explain_rank(11, "node07", seen, WINDOW, gpu_uuid=uuid)
 
     assert entry.state == "faulty"
     assert entry.sentence.startswith("Rank 11 ran on node07, GPU 2. A probe 30 s after the last traced step")

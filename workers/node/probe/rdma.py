@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from typing import List, Tuple
+from typing import List, Set, Tuple
 
 from workers.node.probe.reading import NotChecked, Reading, installed, located, read
 
@@ -47,7 +47,7 @@ def _active_ports(link_layer: str) -> List[Tuple[str, str, str]]:
 
 
 def _roce_interfaces() -> List[str]:
-    names = set()
+    names: Set[str] = set()
     for folder, _, _ in _active_ports("Ethernet"):
         names.update(os.path.basename(path) for path in glob.glob(folder + "/../../device/net/*"))
     return sorted(names)
