@@ -21,7 +21,7 @@ class Difference:
 def differences(
     job: Mapping[str, Sequence[str]], settings: Mapping[str, str], versions: Mapping[str, str]
 ) -> Iterator[Difference]:
-    """`job` has the values that its ranks recorded, versions among them; the other two are the benchmark's."""
+    """`job` has the values that its ranks recorded, versions among them; the others are the benchmark's."""
     for name in _VERSIONS:
         if name in job and name in versions and versions[name] not in job[name]:
             yield Difference(f"{name} version", ", ".join(job[name]), versions[name])

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..hostlist import compress_hostlist
 from .records import node_names, read_records, whole_number
@@ -82,6 +82,14 @@ class Site:
     version: tuple[int, ...] = ()
     nodes: Mapping[str, SlurmNode] = field(default_factory=dict)
     partitions: Mapping[str, Partition] = field(default_factory=dict)
+
+    def with_a_reservation(self) -> "Site":
+        """As it is for someone who holds one: a reserved node may be theirs."""
+        nodes = {
+            name: replace(node, states=node.states - {"RESERVED", "MAINT"})
+            for name, node in self.nodes.items()
+        }
+        return replace(self, nodes=nodes)
 
     def partition_for(self, node: SlurmNode, minutes: int, wanted: str = "") -> str | None:
         """The wanted one, or else the lowest in rank, since a job in a higher one can preempt others."""

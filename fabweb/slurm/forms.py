@@ -14,6 +14,6 @@ class SchedulerForm(forms.ModelForm):
             ),
             "time_limit_minutes": "Short jobs fit the gaps in a schedule. A soak's length is added.",
             "queue_limit_hours": "A benchmark that has not started by then expires.",
-            "batch_size": "For Test next nodes. All of a batch must be free at once, so small ones start sooner.",
+            "batch_size": "All of a batch must be free at once, so small ones start sooner.",
             "retest_days": "If set, fabweb queues one batch after another by itself, within the budget.",
         }

@@ -10,13 +10,14 @@ from django.dispatch import receiver
 from django.utils import timezone
 from kombu.exceptions import KombuError
 
-from fabweb.clusters.models import Access, Cluster, KeySource
+from fabweb.clusters.models import Access, Cluster, KeySource, Node
 from fabweb.runs.lifecycle import run_finished
 from fabweb.runs.models import NodeState, Run, State
 from fabweb.runs.registry import KINDS
 from fabweb.slurm.discovery import POLL_EVERY
 from fabweb.slurm.models import JobState, NodeStatus, Scheduler
 from workers.celery import app
+from workers.remote.errors import Problem
 
 POLL_SLURM = "fabweb.poll_slurm"
 
@@ -40,6 +41,12 @@ def _poll_after_a_change(instance: Cluster, created: bool, raw: bool, **kwargs: 
         Scheduler.objects.update_or_create(cluster=instance, defaults=defaults)
 
 
+@receiver(post_save, sender=Node)
+def _poll_for_a_replaced_node(instance: Node, created: bool, **kwargs: Any) -> None:
+    if created:
+        Scheduler.objects.filter(cluster=instance.cluster_id).update(next_poll_at=timezone.now())
+
+
 @receiver(run_finished)
 def _after_a_run(run: Run, **kwargs: Any) -> None:
     cluster_id = run.cluster_id
@@ -49,7 +56,7 @@ def _after_a_run(run: Run, **kwargs: Any) -> None:
         transaction.on_commit(lambda: _send_poll(cluster_id))
     statuses = NodeStatus.objects.filter(node__cluster=cluster_id)
     if run.state != State.CANCELLED:
-        asked_for = run.nodes.filter(~Q(problem="kept-out"))
+        asked_for = run.nodes.filter(~Q(problem=Problem.KEPT_OUT))
         statuses.filter(node__in=asked_for.values("node")).update(tried_at=run.finished_at)
     if run.has_result:
         measured = run.nodes.filter(state=NodeState.DONE)

@@ -61,7 +61,7 @@ def test_a_reason_is_text_whatever_it_holds(between):
 @pytest.mark.parametrize(
     "topology",
     [
-        "SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-2] Switches=s\nSwitchName=s Level=0 LinkSpeed=1 Nodes=n1",
+        "SwitchName=top Level=1 Nodes=n[1-2] Switches=s\nSwitchName=s Level=0 LinkSpeed=1 Nodes=n1",
         "BlockName=s BlockIndex=0 Nodes=n1 BlockSize=1\nAggregatedBlock=s,t BlockIndex=2 Nodes=n[1-2]",
     ],
 )

@@ -89,7 +89,7 @@ def test_a_lost_login_is_one_error_and_leaves_nothing_on_the_nodes(slurm):
 
 def test_a_job_that_ends_under_a_benchmark_accuses_no_node(slurm):
     slurm.nodes[0].add_tool("python3", "scancel $SLURM_JOB_ID; sleep 60")
-    with pytest.raises(JobEndedError, match="CANCELLED"):
+    with pytest.raises(JobEndedError, match="ended before the benchmark did"):
         greet(slurm, ["node01"], "workers.node.bench.agent", booking=Booking(nodes=["node01"]))
 
 
@@ -141,3 +141,19 @@ def test_bench_inside_a_job_uses_that_job(slurm):
     assert [pair["hosts"] for pair in result["pairs"]] == [["node02", "node03"]]
     assert [node["switch"] for node in result["nodes"]] == ["leaf1", "leaf2"]
     assert slurm.run("squeue -h -t all -o %i") == job
+
+
+def test_a_reserved_node_is_used_only_with_its_reservation(slurm):
+    slurm.run("scontrol create reservation Reservation=new Nodes=node01 Users=root StartTime=now Duration=10")
+    wait_until(lambda: slurm.run("sinfo -h -n node01 -p train -o %t") == "resv", "the reservation")
+    assert "reserved" in str(greet(slurm, ["node01"])[0])
+    (answer,) = greet(slurm, ["node01"], profile=LaunchProfile(slurm_options=("--reservation=new",)))
+    assert answer["hostname"] == "node01"
+
+
+def test_no_container_is_started_inside_the_users_job(slurm):
+    slurm.occupy("node01")
+    busy, idle = greet(
+        slurm, ["node01", "node02"], profile=LaunchProfile(wrapper=Wrapper.PREFIX, target="env")
+    )
+    assert (busy.problem, idle["hostname"]) == (Problem.KEPT_OUT, "node02")

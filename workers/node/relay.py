@@ -46,8 +46,8 @@ def _run(link: Link, number: int, command: List[str], inputs: "queue.Queue[Optio
         # Outside the watchdog's group, since a killed srun leaves its nodes allocated. When the relay
         # dies, the end of srun's input stops the program on the node, and srun then gives the node back.
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
-    except OSError as error:
-        link.send_bytes(HEADER.pack(number, STDERR) + f"{command[0]}: {error.strerror}".encode())
+    except (OSError, ValueError) as error:
+        link.send_bytes(HEADER.pack(number, STDERR) + f"{command[0]}: {error}".encode())
         link.send({"number": number, "status": EXIT_NOT_FOUND})
         return
     threading.Thread(target=_feed, args=(process, inputs)).start()

@@ -60,6 +60,10 @@ class LaunchProfile:
         """For every job that fabweb asks Slurm for."""
         return [*([f"--account={self.account}"] if self.account else []), *self.slurm_options]
 
+    @property
+    def has_reservation(self) -> bool:
+        return any(option.startswith("--reservation=") for option in self.slurm_options)
+
     def step_options(self, module: str) -> list[str]:
         """Pyxis is no command, but options of srun."""
         if self.wrapper != Wrapper.PYXIS or not _runs_as_jobs_do(module):

@@ -31,7 +31,8 @@ CONTROLLER_SILENT = re.compile(
 class Controller:
     """Raises LoginError if Slurm cannot be asked, and InputError if it refuses."""
 
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, *, has_reservation: bool) -> None:
+        self._has_reservation = has_reservation
         self._login = login
 
     async def site(self) -> Site:
@@ -42,7 +43,7 @@ class Controller:
         site = read_site(version=version, nodes=nodes, partitions=partitions, topology=topology.text)
         if not site.nodes:
             raise InputError(f"Slurm shows no nodes to this user on {self._login.host.name}.")
-        return site
+        return site.with_a_reservation() if self._has_reservation else site
 
     async def own_jobs(self) -> list[QueuedJob]:
         """The running jobs of the user that fabweb logs in as."""

@@ -56,7 +56,7 @@ class SlurmFleet(Fleet):
         self.login = login
         login_python = f"{setup} && {DEFAULT_PYTHON}" if setup else DEFAULT_PYTHON
         self._login = Login(Fleet(transport, python=login_python), login)
-        self.controller = Controller(self._login)
+        self.controller = Controller(self._login, has_reservation=self.profile.has_reservation)
         self.placement = Placement(self.controller, self.profile, booking or Booking())
         self._benchmark_broke_off = False
         self._controller_failure: LoginError | None = None
@@ -104,7 +104,10 @@ class SlurmFleet(Fleet):
             options = [*await self.placement.alone(host), f"--job-name={JOB_PREFIX}bench"]
         else:
             minutes = min(math.ceil((STARTUP_S + deadline_s) / 60), MAX_PROBE_MINUTES)
-            options = [*await self.placement.beside_jobs(host, minutes), f"--job-name={PROBE_JOB}"]
+            options = await self.placement.beside_jobs(
+                host, minutes, is_light=not self.profile.is_slow_to_start(module)
+            )
+            options.append(f"--job-name={PROBE_JOB}")
         options += [f"--nodelist={host.name}", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet"]
         options += ["--mpi=none", "--cpu-bind=none", "--export=ALL", *self.profile.step_options(module)]
         command = self.profile.command(module, self.python)

@@ -60,18 +60,20 @@ class Placement:
         self._survey: asyncio.Task[tuple[Site, list[QueuedJob]]] | None = None
         self._surveyed_at = 0.0
 
-    async def beside_jobs(self, host: Host, minutes: int) -> list[str]:
-        """For a probe: inside the user's own job, or else on what is free."""
+    async def beside_jobs(self, host: Host, minutes: int, *, is_light: bool) -> list[str]:
+        """For a probe: inside the user's own job, or else on what is free. A container needs an idle node."""
         site, jobs = await self.look()
         node = _living(site, host)
         here = [job for job in jobs if host.name in job.nodes]
         for job in here:
-            if job.job_id == self.job_id or not job.name.startswith(JOB_PREFIX):
+            if job.job_id == self.job_id or (is_light and not job.name.startswith(JOB_PREFIX)):
                 return _step_of(job.job_id, site)
         if why := why_not_startable(site, host.name, minutes, self._profile.partition):
             raise NodeError(host, Problem.KEPT_OUT, why)
         if _is_free(node, jobs):
             share = whole_node_options(node.gpus)
+        elif not is_light:
+            raise NodeError(host, Problem.KEPT_OUT, "It runs a job, which starting a container could slow.")
         elif node.used_cpus < node.cpus and node.free_memory_mib > 0:
             gpus = node.gpus - node.used_gpus
             share = [f"--mem={min(PROBE_MEMORY_MIB, node.free_memory_mib)}M"]
