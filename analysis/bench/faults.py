@@ -260,7 +260,7 @@ def _reached(paths: Paths) -> str:
 
 def _against_usual(evidence: Evidence, paths: Paths) -> str:
     standard = evidence.located.standard
-    return f"{_reached(paths)}, while good pairs reach {format_bandwidth(standard and standard.usual_gb_s)}"
+    return f"{_reached(paths)}, while good pairs reach {format_bandwidth(standard.usual_gb_s if standard else None)}"
 
 
 def _severity(evidence: Evidence, paths: Paths) -> Severity:

@@ -102,7 +102,7 @@ def regression(report: BenchReport, context: Context) -> Iterator[Finding]:
         earlier = [run.full_busbw_gb_s for run in alike if run.full_busbw_gb_s]
         noise = max(report.noise or 0, reading_of(sweep.points[-1]).spread)
         yield from _fallen(
-            "full size", sweep.peak_busbw_gb_s, pinned and pinned.peak_busbw_gb_s, earlier, noise
+            "full size", sweep.peak_busbw_gb_s, pinned.peak_busbw_gb_s if pinned else None, earlier, noise
         )
 
 

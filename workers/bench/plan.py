@@ -9,7 +9,7 @@ from analysis.bench.measurements import Collective
 MAX_RANKS_PER_NODE = 64
 MAX_SIZE_BYTES = 16 << 30
 MAX_SOAK_S = 4 * 3600
-ALL_COLLECTIVES = tuple(each for each in Collective if each is not Collective.REDUCE)
+ALL_COLLECTIVES: tuple[Collective, ...] = tuple(each for each in Collective if each is not Collective.REDUCE)
 
 Progress = Callable[[float, str], None]
 

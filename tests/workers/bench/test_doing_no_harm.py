@@ -9,7 +9,9 @@ import pytest
 
 from tests.lab.cluster import Lab
 from tests.lab.processes import kill_tree, wait_until
+from workers.bench.benchmark import benchmark
 from workers.bench.node import Options
+from workers.bench.plan import Plan
 from workers.bench.session import open_session
 
 GPU_LIST = "GPU 0: NVIDIA H100 80GB HBM3 (UUID: GPU-0)"
@@ -85,6 +87,20 @@ def test_a_killed_worker_leaves_no_process(tmp_path):
             wait_until(lambda: not any(node.processes() for node in lab.nodes), "the ranks to end")
         finally:
             kill_tree(worker)
+
+
+@pytest.mark.slow
+def test_a_cancelled_benchmark_leaves_no_process(tmp_path):
+    async def cancel_midway(lab):
+        async with lab.fleet() as fleet:
+            running = asyncio.create_task(benchmark(fleet, lab.hosts, Options(), Plan(soak_s=600)))
+            await asyncio.to_thread(await_ranks, lab.nodes[0])
+            running.cancel()
+            await asyncio.wait([running])
+            await asyncio.to_thread(wait_until, lambda: not lab.nodes[0].processes(), "the ranks to end")
+
+    with Lab(tmp_path, 2) as lab:
+        asyncio.run(cancel_midway(lab))
 
 
 @pytest.mark.slow

@@ -90,6 +90,23 @@ def test_the_error_names_the_node_that_failed_first_and_no_rank_is_left(in_sessi
     in_session(only_agents_are_left)
 
 
+def test_a_hung_rendezvous_names_the_node_that_never_came(in_session, lab):
+    async def work(session, seats):
+        async with session.team(seats, timeout_s=4):
+            pass
+
+    frozen = lab.nodes[1].processes()
+    try:
+        for process in frozen:
+            process.suspend()
+        with pytest.raises(TeamError, match="hung") as raised:
+            in_session(work)
+    finally:
+        for process in frozen:
+            process.resume()
+    assert raised.value.host == lab.hosts[1]
+
+
 def test_a_second_benchmark_is_refused_even_with_the_override(in_session, lab):
     async def work(session, seats):
         async with (
