@@ -48,6 +48,8 @@ FEATURE_APPS = [
     "schedules",
     "alerts",
     "audit",
+    "api",
+    "watch",
 ]
 INSTALLED_APPS = [
     *(f"fabweb.{app}" for app in ["shell", "accounts", "clusters", "jobs", "runs", "demo", *FEATURE_APPS]),
@@ -59,6 +61,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django.forms",
     "axes",
+    "ninja",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -1,6 +1,7 @@
 from django.conf import settings
 from django.urls import include, path
 
+from fabweb.api.urls import api_v1
 from fabweb.shell import views
 
 urlpatterns = [
@@ -11,6 +12,7 @@ urlpatterns = [
     path("jobs/", include("fabweb.jobs.urls")),
     path("runs/", include("fabweb.runs.urls")),
     path("demo/", include("fabweb.demo.urls")),
+    api_v1,
     # A feature adds to the pages of several nouns, so it spells out its whole paths.
     *(path("", include(f"fabweb.{app}.urls")) for app in settings.FEATURE_APPS),
 ]

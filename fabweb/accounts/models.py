@@ -9,6 +9,9 @@ class Role(models.TextChoices):
     OPERATOR = "operator"
     ADMIN = "admin"
 
+    def includes(self, other: "Role") -> bool:
+        return Role.values.index(self) >= Role.values.index(other)
+
 
 class User(AbstractUser):
     role = models.CharField(max_length=16, choices=Role.choices, default=Role.VIEWER)
@@ -17,7 +20,7 @@ class User(AbstractUser):
     )  # the issuer, and its id for them
 
     def has_role(self, role: Role) -> bool:
-        return self.is_superuser or Role.values.index(self.role) >= Role.values.index(role)
+        return self.is_superuser or Role(self.role).includes(role)
 
     @property
     def is_operator(self) -> bool:

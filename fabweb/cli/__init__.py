@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ COMMANDS = {
     "inspect": "judge the output of diagnostic tools",
     "check": "probe nodes over SSH and say which are fit to train on",
     "bench": "benchmark collectives over SSH and find the slow node or link",
+    "push": "send traces to a server",
+    "start": "start a check, a benchmark or a collection on a server",
+    "wait": "wait for a server's run, and exit by its result",
+    "apply": "set up a server's clusters, jobs and schedules from a YAML file",
     "reset-password": "print a one-time link that sets a user's password",
 }
 EXIT_BAD_INPUT = 2
@@ -36,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(f"fabweb.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
     args = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may be set to ASCII
     try:
         status = command.run(args)
         sys.stdout.flush()

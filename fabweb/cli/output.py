@@ -36,7 +36,10 @@ def say(text: str = "") -> None:
 
 
 def print_json(document: object) -> None:
-    sys.stdout.write(msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n")
+    sys.stdout.flush()
+    sys.stdout.buffer.write(
+        msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+    )  # always UTF-8
 
 
 def print_findings(findings: Iterable[Finding]) -> None:

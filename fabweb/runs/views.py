@@ -81,7 +81,7 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
         try:
             run.delete()
         except ProtectedError:
-            messages.error(request, f"{name} is kept, because an incident or a baseline rests on it.")
+            messages.error(request, f"{name} is kept, because an incident rests on it.")
             return redirect(run)
         messages.success(request, f"{name} was deleted.")
         return redirect("runs:list")

@@ -1,12 +1,12 @@
 from typing import Any
 
-import msgspec
 import yaml
 from django import forms
 from django.conf import settings
 from django.utils import timezone
 
 from fabweb.cron import next_time
+from fabweb.plain_yaml import read_mapping
 from fabweb.runs.registry import OVERRIDE_BUSY
 from fabweb.runs.starting import order_run, startable_kinds
 from fabweb.schedules.models import Schedule
@@ -24,20 +24,14 @@ CUSTOM = "custom"
 class OptionsField(forms.CharField):
     """`name: value` lines in a page; a mapping from the API."""
 
+    json_type = dict[str, Any]
+
     def prepare_value(self, value: Any) -> Any:
         return (yaml.safe_dump(value) if value else "") if isinstance(value, dict) else value
 
     def clean(self, value: Any) -> dict[str, Any]:
-        try:
-            if not isinstance(value, dict):
-                text = super().clean(value)
-                # An alias can make a few lines stand for gigabytes.
-                if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-                    raise ValueError
-                value = yaml.safe_load(text) or {}
-            return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
-        except (yaml.YAMLError, ValueError, TypeError, RecursionError):
-            raise forms.ValidationError("Write one option a line, as name: value.") from None
+        with as_form_error():
+            return value if isinstance(value, dict) else read_mapping(super().clean(value))
 
 
 class ScheduleForm(forms.ModelForm):

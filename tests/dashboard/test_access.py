@@ -7,6 +7,7 @@ from django.urls import URLResolver, get_resolver
 
 PUBLIC = {
     "healthz",
+    "api:metrics",  # checks a token itself
     "accounts:login",
     "accounts:setup",
     "accounts:join",
@@ -16,7 +17,7 @@ PUBLIC = {
     "accounts:oidc_callback",
 }
 # All else that changes something needs an operator.
-VIEWERS_MAY_POST = {"accounts:account", "accounts:logout", "inspection:paste"}
+VIEWERS_MAY_POST = {"accounts:account", "accounts:logout", "inspection:paste", "api:tokens", "api:revoke"}
 # Whatever becomes a command on a node, holds a secret, or is about other people.
 ADMINS_ONLY = {
     "accounts:people",
@@ -48,7 +49,7 @@ def routes(patterns=None, prefix="/", namespace=""):
             yield from routes(
                 entry.url_patterns, path, f"{entry.namespace}:" if entry.namespace else namespace
             )
-        else:
+        elif namespace != "api-v1:" or entry.name == "openapi-view":  # test_api.py walks the rest
             yield namespace + entry.name, path
 
 

@@ -91,7 +91,7 @@ def test_the_page_shows_the_next_runs_in_the_chosen_zone(admin, cluster):
         ({"kind": "collect"}, "needs a job"),
         ({"node_list": "gpu09"}, "not a node of alpha"),
         ({"kind": "bench", "options": "override_busy: true"}, "never runs on busy nodes"),
-        ({"options": "[1"}, "one option a line"),
+        ({"options": "[1"}, "Line 1 is not YAML"),
     ],
 )
 def test_a_schedule_that_could_not_run_is_refused(admin, cluster, fields, cause):

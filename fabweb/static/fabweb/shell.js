@@ -30,6 +30,7 @@ async function replaceMain() {
     main.append(Object.assign(document.createElement("script"), { src, async: false }));
   }
   drawCharts(main);
+  document.dispatchEvent(new Event("page:replaced"));
   main.querySelectorAll("[data-live]").forEach(keepLive);
 }
 
