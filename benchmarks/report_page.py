@@ -97,7 +97,7 @@ def main() -> None:
                     zoomed = f"{url}?ranks={first}-{first + 15}"
                     print(
                         f"simulated, {ranks:,} ranks x {steps:,} steps: "
-                        f"{seconds_to_open(dashboard.page, url, cached=False):.2f} s with an empty browser cache, "
+                        f"{seconds_to_open(dashboard.page, url, cached=False):.2f} s on a first visit, "
                         f"{seconds_to_open(dashboard.page, url, cached=True):.2f} s after that, "
                         f"{seconds_to_open(dashboard.page, zoomed, cached=True):.2f} s to drill down",
                         flush=True,

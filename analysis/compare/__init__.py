@@ -13,7 +13,7 @@ from ..traces import Report, analyze
 from ..traces.report import Cause
 from ..wording import duration
 from . import changes
-from .explain import explain, explain_stalls, reason
+from .explain import against_the_trend, explain, explain_stalls, reason
 from .noise import MIN_STEPS, noise_ms, without_stalls
 from .records import Comparison, Outcome, RunSummary
 
@@ -47,7 +47,9 @@ def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Com
     went = f"The step went from {duration(before.step_ms)} to {duration(after.step_ms)}"
     if changed:
         every_rank = not (before.ranks_missing or after.ranks_missing)
-        summary = f"{went} ({share:+.0%}): {reason(explanation, every_rank)}."
+        summary = (
+            f"{went} ({share:+.0%}): {reason(explanation, every_rank)}.{against_the_trend(change_ms, ranks)}"
+        )
     elif outcome is Outcome.SAME:
         summary = f"{went}, which is within the noise of \u00b1{duration(margin_ms)}."
     elif margin_ms is not None:

@@ -28,12 +28,15 @@ def explain(
     ranks: Sequence[RankChange],
     collectives: Sequence[CollectiveChange],
 ) -> Explanation | None:
-    """A step follows its slowest rank: that rank's change counts in full, the waiting it causes not at all."""
+    """A step follows its slowest rank, whose change counts in full; the waiting it causes does not."""
     sign = 1 if change_ms > 0 else -1
+    slack_ms = _slack_ms(runs[1] if change_ms > 0 else runs[0])
     candidates = []
     for phase in OWN_PHASES:
         moved = [rank for rank in ranks if rank.phase == phase and sign * rank.excess_ms > 0]
         moved = [rank for rank in moved if sign * (rank.change_ms or 0) > 0]
+        # A rank that still finishes well before the busiest one has not lengthened the step.
+        moved = [rank for rank in moved if slack_ms[rank.rank] < abs(rank.excess_ms) / 2]
         if moved:
             most = tuple(sorted(rank.rank for rank in moved if rank.excess_ms / moved[0].excess_ms > 0.5))
             candidates.append(Explanation(phase=phase, change_ms=moved[0].excess_ms, ranks=most))
@@ -49,6 +52,20 @@ def explain(
         candidates.append(Explanation(phase=change.phase, change_ms=moved_ms, collective=collective))
     best = max(candidates, key=lambda candidate: sign * candidate.change_ms, default=None)
     return best if best and best.change_ms / change_ms >= EXPLAINS_SHARE else None
+
+
+def _slack_ms(run: Phases) -> dict[int, float]:
+    own_ms = np.nansum([run.each_rank_ms(phase) for phase in OWN_PHASES if phase in run.times_ms], axis=0)
+    return dict(zip(run.report.ranks_seen, (own_ms.max() - own_ms).tolist(), strict=True))
+
+
+def against_the_trend(change_ms: float, ranks: Sequence[RankChange]) -> str:
+    """A fault that came while another went would otherwise hide behind the total."""
+    for rank in ranks:
+        if rank.change_ms and rank.change_ms / change_ms < -EXPLAINS_SHARE and rank.excess_ms / change_ms < 0:
+            moved = Explanation(phase=rank.phase, change_ms=rank.change_ms, ranks=(rank.rank,))
+            return f" Meanwhile, {reason(moved, every_rank=True)}."
+    return ""
 
 
 def explain_stalls(runs: tuple[Phases, Phases], stalling: Phases) -> Explanation:

@@ -54,7 +54,7 @@ class _Proven:
 def judge(job: Job) -> tuple[Verdict, WhatIf, tuple[TraceFinding, ...]]:
     trace = job.trace
     if not trace.has_every_stage:
-        return _unknown("Some pipeline stages are missing, so the step cannot be replayed.", "every stage")
+        return _unknown("Stages, passes or messages are missing, so no step can be replayed.", "them all")
     if len(trace.steps) < MIN_STEPS:
         return _unknown("Too few steps were traced to tell a fault from chance.", "ten steps or more")
 

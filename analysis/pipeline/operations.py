@@ -66,8 +66,9 @@ class PipelineTrace:
     duration_ms: Grid
     world_size: int
     ranks_per_worker: int
-    has_every_stage: bool
+    has_every_stage: bool  # and the messages between them
     has_every_replica: bool
+    has_every_row: bool
     warnings: tuple[str, ...]
 
     @property

@@ -31,6 +31,7 @@ class _Sizes:
 def read_pipeline_trace(path: Path, name: str) -> PipelineTrace:
     warnings: list[str] = []
     rows = _read_rows(path, name, warnings)
+    has_every_row = not warnings
     stages, stage_of = np.unique(rows["stage"], return_inverse=True)
     replicas, replica_of = np.unique(rows["dp_rank"], return_inverse=True)
     steps, step_of = np.unique(rows["step"], return_inverse=True)
@@ -73,16 +74,22 @@ def read_pipeline_trace(path: Path, name: str) -> PipelineTrace:
         duration_ms=duration_ms[np.ix_(*kept)],
         world_size=sizes.world_size,
         ranks_per_worker=max(1, sizes.world_size // (sizes.stages * sizes.replicas)),
-        has_every_stage=len(stages) == sizes.stages and not _sends_onward(slots, len(stages) - 1),
+        has_every_stage=len(stages) == sizes.stages and _stages_join_up(slots, len(stages) - 1),
         has_every_replica=int(kept_replicas.sum()) == sizes.replicas,
+        has_every_row=has_every_row,
         warnings=tuple(warnings),
     )
 
 
-def _sends_onward(slots: tuple[Slot, ...], last_stage: int) -> bool:
-    """Only an interleaved schedule sends activations from its true last stage."""
-    interleaved = any(slot.chunk > 0 for slot in slots)
-    return not interleaved and any(s.stage == last_stage and s.optype == "forward-send" for s in slots)
+def _stages_join_up(slots: tuple[Slot, ...], last: int) -> bool:
+    """Whether each stage has its passes and its messages. Where one lacks them, waiting looks like a pause."""
+    traced = {(slot.stage, slot.optype) for slot in slots}
+    needed = {(stage, f"{way}-compute") for stage in range(last + 1) for way in ("forward", "backward")}
+    needed |= {(stage, optype) for stage in range(last) for optype in ("forward-send", "backward-recv")}
+    needed |= {(stage + 1, optype) for stage in range(last) for optype in ("forward-recv", "backward-send")}
+    # Only an interleaved schedule sends activations on from its true last stage.
+    cut_short = (last, "forward-send") in traced and not any(slot.chunk > 0 for slot in slots)
+    return needed <= traced and not cut_short
 
 
 def _read_rows(path: Path, name: str, warnings: list[str]) -> dict[str, NDArray[Any]]:

@@ -42,9 +42,10 @@ def find_suspects(
     slow, paused = late_workers(compute_ms, step_ms), late_workers(host_ms, step_ms)
     if slow.any():
         yield _slow_workers(trace, slow, compute_ms)
-    if paused.any():
+    # A row that could not be read leaves a gap that looks like a pause.
+    if trace.has_every_row and paused.any():
         yield _pausing_workers(trace, paused, host_ms)
-    if np.median(host_ms.mean(axis=1)) > NOTABLE_SHARE * step_ms or not paused.any():
+    if trace.has_every_row and np.median(host_ms.mean(axis=1)) > NOTABLE_SHARE * step_ms:
         yield _pauses_everywhere(host_ms)
     yield from _long_stages(trace, costs)
     yield _uneven_batches(trace, slow, compute_ms)
@@ -74,7 +75,7 @@ def _slow_workers(trace: PipelineTrace, slow: Workers, compute_ms: Grid) -> Susp
         subject=name_ranks(ranks),
         claim=f"{name_ranks(ranks).capitalize()} {verb} more slowly than the rest of {whose} pipeline stage",
         next_step=f"Check the GPUs of {name_ranks(ranks)} for throttling, ECC errors and other processes "
-        "(fabweb check), or move the job off that node.",
+        "(`fabweb check`), or move the job off that node.",
         ranks=ranks,
         evidence=_against_peers(trace, slow, compute_ms, "computes for"),
     )
@@ -162,7 +163,7 @@ def _fabric(trace: PipelineTrace) -> Iterator[Suspect]:
         label="Transfers hidden behind compute",
         subject="fabric",
         claim="Transfers are not hidden behind compute",
-        next_step="Overlap the collectives with compute, and benchmark the fabric (fabweb bench).",
+        next_step="Overlap the collectives with compute, and benchmark the fabric (`fabweb bench`).",
         least_share=BOUND_SHARE,
     )
     yield Suspect(
@@ -171,6 +172,6 @@ def _fabric(trace: PipelineTrace) -> Iterator[Suspect]:
         label="Every transfer at its usual speed",
         subject="fabric",
         claim="Some transfers are much slower than others of their type",
-        next_step="Benchmark the job's nodes in pairs (fabweb bench) to find the slow link.",
+        next_step="Benchmark the job's nodes in pairs (`fabweb bench`) to find the slow link.",
         least_share=UNEVEN_FABRIC_SHARE,
     )

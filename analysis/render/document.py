@@ -2,12 +2,13 @@
 
 import functools
 import importlib.util
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from .. import wording
 from .chart import chart
@@ -57,7 +58,8 @@ def _environment() -> jinja2.Environment:
         "name_ranks": wording.name_ranks,
         "number": _number,
         "share": lambda share: wording.UNKNOWN if share is None else f"{share:.0%}",
-        "moment": lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC",
+        "moment": _moment,
+        "commands": _commands,
     }
     return environment
 
@@ -68,3 +70,15 @@ def _number(value: float | None) -> str:
     if abs(value) >= 100:
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def _moment(seconds: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+    except (OverflowError, ValueError, OSError):  # the trace's clock is not a calendar's
+        return wording.UNKNOWN
+
+
+def _commands(sentence: str) -> Markup:
+    """Sentences are written for a terminal too, with commands in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))

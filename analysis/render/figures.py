@@ -45,6 +45,7 @@ def phases_per_rank(selection: Selection) -> Figure:
     groups = [every[part] for part in bins(len(every), MAX_BARS)]
     shown = [max(group, key=lambda rank: (rank.rank in accused, own_ms(rank))) for group in groups]
     names = [rank_label(rank, rank.rank in accused) for rank in shown]
+    rank_spans = [span_text((group[0].rank, group[-1].rank)) for group in groups]
     sideways = len(shown) <= MAX_NAMED_BARS
     place, time = ("y", "x") if sideways else ("x", "y")
     data = [
@@ -52,7 +53,7 @@ def phases_per_rank(selection: Selection) -> Figure:
             "type": "bar",
             "name": phase,
             "orientation": "h" if sideways else "v",
-            place: names if sideways else [str(rank.rank) for rank in shown],
+            place: names if sideways else rank_spans,
             time: points(times_ms),
             "customdata": names,
             "marker": {"color": PHASE_COLOURS[phase]},
@@ -62,7 +63,7 @@ def phases_per_rank(selection: Selection) -> Figure:
         if any(time_ms is not None for time_ms in times_ms)
     ]
     marked = [(index, rank) for index, rank in enumerate(shown) if rank.rank in accused and not sideways]
-    rank_axis = {"autorange": "reversed", "ticksuffix": " "} if sideways else _category_axis("rank")
+    rank_axis = {"autorange": "reversed", "ticksuffix": " "} if sideways else _span_axis("rank", rank_spans)
     layout = {
         "barmode": "stack",
         "bargap": 0.3 if sideways else 0.12,
@@ -75,9 +76,7 @@ def phases_per_rank(selection: Selection) -> Figure:
             {"x": index, "y": rank.step_ms, "text": "\u25bc", "showarrow": False, "yanchor": "bottom"}
             for index, rank in marked
         ],
-        "meta": {"ranks": [span_text((group[0].rank, group[-1].rank)) for group in groups]}
-        if len(groups) < len(every)
-        else {},
+        "meta": {"ranks": rank_spans} if len(groups) < len(every) else {},
     }
     return {"data": data, "layout": layout}
 
@@ -141,8 +140,8 @@ def heat_map(selection: Selection, metric: str) -> Figure | None:
     layout = {
         "height": min(440, 130 + 26 * len(rows)),
         "margin": {"t": 24},
-        "xaxis": _category_axis("step"),
-        "yaxis": _category_axis("rank") | {"autorange": "reversed", "nticks": 17, "ticksuffix": " "},
+        "xaxis": _span_axis("step", step_spans),
+        "yaxis": _span_axis("rank", rank_spans, ticks=16) | {"autorange": "reversed"},
         "meta": {
             "ranks": rank_spans if len(rows) < len(ranks) else None,
             "steps" if len(columns) < len(steps) else "step": step_spans,
@@ -190,7 +189,7 @@ def step_time(selection: Selection) -> Figure:
         )
     layout = {
         "height": 280,
-        "xaxis": _category_axis("step"),
+        "xaxis": _span_axis("step", spans),
         "yaxis": time_axis("ms"),
         "meta": {"steps" if binned else "step": spans},
     }
@@ -201,7 +200,14 @@ def time_axis(title: str) -> dict[str, object]:
     return {"title": {"text": title}, "rangemode": "tozero", "tickformat": ",~r", "fixedrange": True}
 
 
-def _category_axis(title: str) -> dict[str, object]:
-    """Numbers as categories: traced steps and ranks can lie far apart."""
-    axis = {"type": "category", "nticks": 8, "showgrid": False, "fixedrange": True}
-    return axis | {"title": {"text": title}}
+def _span_axis(title: str, spans: list[str], ticks: int = 8) -> dict[str, object]:
+    """Categories, since traced steps and ranks can lie far apart. A bin's tick is its first number."""
+    ticked = [part.start for part in bins(len(spans), ticks)]
+    return {
+        "type": "category",
+        "title": {"text": title},
+        "tickvals": [spans[at] for at in ticked],
+        "ticktext": [spans[at].partition("-")[0] for at in ticked],
+        "showgrid": False,
+        "fixedrange": True,
+    }

@@ -26,7 +26,7 @@ def runs_over_time(runs: Sequence[RunPoint]) -> Figure:
     data, links = [], []
     by_size = _by_world_size(runs)
     for world_size, alike in by_size.items():
-        name = f"{world_size or 'Unknown'} ranks" if len(by_size) > 1 else "Step time"
+        name = f"{world_size:,} ranks" if world_size else "World size unknown"
         data.append(_series(name, alike, _moments(alike), "lines+markers"))
         links.append([run.link for run in alike])
     if fixable := [run for run in runs if run.fixed_step_ms is not None]:

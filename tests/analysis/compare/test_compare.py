@@ -100,6 +100,14 @@ def test_a_straggler_that_moved_is_named_where_it_is_now(tmp_path):
     comparison = compare(before, report_of(tmp_path, extra=[("dataloader", 60, 3)]))
     assert explained(comparison) == ("slower", "dataloader", (3,))
     assert [(change.rank, round(change.change_ms)) for change in comparison.ranks] == [(3, 60), (1, -40)]
+    assert "Meanwhile, compute on rank 1 fell by" in comparison.summary
+
+
+def test_a_rank_that_slowed_behind_a_slower_one_is_not_blamed(tmp_path):
+    straggler = ("compute", 80, 1)
+    before = report_of(tmp_path, extra=[straggler])
+    after = report_of(tmp_path, extra=[straggler, ("dataloader", 40, 3)], transfer_ms=30)
+    assert explained(compare(before, after)) == ("slower", "transfer", ())
 
 
 def test_a_change_on_every_rank_names_none(tmp_path):

@@ -48,6 +48,11 @@ def test_a_missing_stage_gives_no_what_if(job, tmp_path):
     assert (report.verdict.cause, report.what_if.balanced_step_ms) == ("unknown", None)
 
 
+def test_untraced_messages_are_not_taken_for_pauses(job, tmp_path):
+    report = analyze_pipeline(save(job.filter(~pc.ends_with(job["optype"], "recv").to_numpy()), tmp_path))
+    assert (report.verdict.cause, report.findings) == ("unknown", ())
+
+
 def test_unknown_operations_and_empty_cells_are_counted(job, tmp_path):
     strange = replaced(job[:3], "optype", ["new-thing", None, "gc"])
     strange = replaced(strange, "duration", [1.0, 1.0, None])

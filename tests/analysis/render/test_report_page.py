@@ -30,7 +30,7 @@ def wide(tmp_path_factory):
 
 def test_the_answer_comes_first_then_the_four_plots(recorded):
     page = report_fragment(recorded)
-    opening = f"Straggler: data {recorded.verdict.summary} Next: {recorded.verdict.next_step}"
+    opening = f"Straggler: data {recorded.verdict.summary} Next: {recorded.verdict.next_step[:20]}"
     assert text_of(page).startswith(opening)
     assert list(figures_in(page)) == ["phases", "heat-map", "step-time", "timeline"]
     assert "<form" not in page  # an export has no server to ask
@@ -67,7 +67,7 @@ def test_unknown_is_not_drawn_as_zero():
 def test_names_from_a_trace_stay_text(recorded):
     hostile = replace(
         recorded,
-        verdict=replace(recorded.verdict, summary=HOSTILE),
+        verdict=replace(recorded.verdict, summary=HOSTILE, next_step=f"Run `{HOSTILE}`"),
         ranks=tuple(replace(rank, host=HOSTILE, source=HOSTILE) for rank in recorded.ranks),
         warnings=(HOSTILE,),
         timeline=replace(recorded.timeline, names=(HOSTILE,) * len(recorded.timeline.names)),
@@ -86,7 +86,8 @@ def test_bins_keep_one_straggler_of_a_thousand(wide):
     assert len(heat["z"]) == 64
     assert heat["y"][np.mean(heat["z"], axis=1).argmax()] == "768-783"
     compute = next(bar for bar in figures["phases"]["data"] if bar["name"] == "Compute")
-    assert (len(compute["x"]), compute["x"][np.argmax(compute["y"])]) == (128, "777")
+    assert (len(compute["x"]), compute["x"][np.argmax(compute["y"])]) == (128, "776-783")
+    assert "rank 777" in compute["customdata"][np.argmax(compute["y"])]
     assert "Other 777 slow node97" in text_of(page)  # first in the table
     assert len(page) < 250_000
 
