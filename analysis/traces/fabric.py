@@ -6,9 +6,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..wording import duration, size
+from .faster_fabric import TRANSFER_SHARES
 from .groups import Layout
 from .job import Job
-from .matching import TRANSFER_SHARES, Traffic
+from .matching import Traffic
 from .model import Kind, Operation, Phase
 from .replay import Replay
 from .report import Fabric, FabricRow, Grid

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .faster_fabric import TRANSFER_SHARES, exposed_on_faster_fabrics
 from .groups import Layout
 from .intervals import Intervals, Times
 from .job import Job
@@ -24,8 +25,8 @@ END_TOLERANCE_SHARE_OF_STEP = 0.1
 DIRECT_TRANSFER_QUANTILE = 0.1
 CLOCK_ROUNDS = 30
 SAMPLES = 400_000
-# The shares of today's transfer time at which the fabric is replayed.
-TRANSFER_SHARES = (0.0, 0.0625, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
+# Peers overlap their transfers alike, so about this many stand for all when the fabric is replayed.
+REPLAYED_RANKS = 32
 
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -303,9 +304,10 @@ def _add_traffic(traffic: Traffic, calls: _Calls, split: _Split, used: Mask, sam
     if sample_every > 1:
         sample = np.random.default_rng(0).integers(len(operation) or 1, size=len(operation) // sample_every)
     traffic.samples.append((operation[sample], transfer[sample]))
-    # A faster fabric shortens a collective from its end, which is the part that compute does not hide.
-    for at, share in enumerate(TRANSFER_SHARES):
-        traffic.exposed_by_share[at] += np.maximum(exposed - (1 - share) * transfer, 0).sum(dtype=float)
+    replayed = used & (calls.rank % (calls.rank[-1] // REPLAYED_RANKS | 1) == 0)
+    traffic.exposed_by_share += exposed_on_faster_fabrics(
+        calls.rank[replayed], calls.end[replayed], split.transfer[replayed], split.exposed[replayed]
+    )
     first = used & (calls.rank == 0)
     traffic.first_rank_calls += np.bincount(calls.operation[first], minlength=count)
     traffic.first_rank_busy_ms += Intervals.union(

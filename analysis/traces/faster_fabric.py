@@ -1,0 +1,32 @@
+"""How much transfer would stay exposed if the fabric were faster."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .intervals import Times
+from .report import Grid
+
+# The shares of today's transfer time at which the fabric is replayed.
+TRANSFER_SHARES = (0.0, 0.0625, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0)
+# A transfer that begins within this share of its own length after the one before was queued behind it.
+QUEUED_SHARE = 0.05
+
+
+def exposed_on_faster_fabrics(rank: NDArray[np.intp], end: Times, transfer: Grid, exposed: Grid) -> Times:
+    """The total for each of TRANSFER_SHARES.
+
+    A run of queued transfers shortens from its end, which is the part that compute does not hide. So it
+    loses exposed time first, down to what its last transfer would expose even with no queue before it.
+    """
+    if not len(rank):
+        return np.zeros(len(TRANSFER_SHARES))
+    order = np.lexsort((end, rank))
+    rank, end, transfer, exposed = rank[order], end[order], transfer[order], exposed[order]
+    since_previous = np.where(np.diff(rank, prepend=-1) == 0, np.diff(end, prepend=end[0]), np.inf)
+    firsts = np.flatnonzero(since_previous > transfer * (1 + QUEUED_SHARE))
+    lasts = np.append(firsts[1:], len(rank)) - 1
+    run_ms = np.add.reduceat(np.minimum(transfer, since_previous), firsts)
+    run_exposed_ms = np.add.reduceat(exposed, firsts, dtype=float)
+    saved = 1 - np.array(TRANSFER_SHARES)[:, None]
+    left = np.maximum(run_exposed_ms - saved * run_ms, exposed[lasts] - saved * transfer[lasts])
+    return np.maximum(left, 0).sum(axis=1)
