@@ -82,7 +82,7 @@ def read_pipeline_trace(path: Path, name: str) -> PipelineTrace:
 
 
 def _stages_join_up(slots: tuple[Slot, ...], last: int) -> bool:
-    """Whether each stage has its passes and its messages. Where one lacks them, waiting looks like a pause."""
+    """Whether each stage has its passes and messages. Where one lacks them, waiting looks like a pause."""
     traced = {(slot.stage, slot.optype) for slot in slots}
     needed = {(stage, f"{way}-compute") for stage in range(last + 1) for way in ("forward", "backward")}
     needed |= {(stage, optype) for stage in range(last) for optype in ("forward-send", "backward-recv")}
