@@ -148,6 +148,18 @@ class Cluster(models.Model):
         Node.objects.bulk_create(node for node in listed.values() if not node.pk)
 
     @transaction.atomic
+    def accept_host_keys(self, offers: set[str], replaced: bool) -> int:
+        """An admin accepts the keys that they saw (`HostKey.offer`), not whichever were offered since."""
+        pins = [pin for pin in self.host_keys.exclude(offered_key="") if pin.offer in offers]
+        for pin in pins:
+            pin.key, pin.offered_key, pin.pinned_at = pin.offered_key, "", timezone.now()
+            pin.save()
+        if replaced and not self.uses_slurm:
+            names = {pin.name for pin in pins}
+            self.replace_nodes([node for node in self.active_nodes() if node.pin_name in names])
+        return len(pins)
+
+    @transaction.atomic
     def replace_nodes(self, nodes: Sequence["Node"]) -> None:
         """Other machines now have these names. The old ones' history stays, but is not used."""
         for node in nodes:

@@ -1,10 +1,8 @@
 from django.contrib import messages
-from django.db import transaction
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.defaultfilters import pluralize
-from django.utils import timezone
 from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_POST
 
@@ -82,22 +80,12 @@ def test_connection(request: HttpRequest, pk: int) -> HttpResponse:
 
 @requires(Role.ADMIN)
 @require_POST
-@transaction.atomic
 def accept_host_keys(request: HttpRequest, pk: int) -> HttpResponse:
     cluster = get_object_or_404(Cluster, pk=pk)
-    # The admin accepts the keys that they saw, not whichever have been offered since.
-    seen = set(request.POST.getlist("key"))
-    pins = [pin for pin in cluster.host_keys.exclude(offered_key="") if pin.offer in seen]
-    for pin in pins:
-        pin.key, pin.offered_key, pin.pinned_at = pin.offered_key, "", timezone.now()
-        pin.save()
-    if pins and "replaced" in request.POST and not cluster.uses_slurm:
-        names = {pin.name for pin in pins}
-        cluster.replace_nodes([node for node in cluster.active_nodes() if node.pin_name in names])
-    if pins:
-        messages.success(request, f"Pinned {len(pins)} new host key{pluralize(len(pins))}.")
-    if len(pins) < len(seen):
-        stale = len(seen) - len(pins)
+    offers = set(request.POST.getlist("key"))
+    if pinned := cluster.accept_host_keys(offers, replaced="replaced" in request.POST):
+        messages.success(request, f"Pinned {pinned} new host key{pluralize(pinned)}.")
+    if stale := len(offers) - pinned:
         messages.error(request, f"Not pinned: {stale} that now offer another key than the one you saw.")
     return redirect(cluster)
 

@@ -3,26 +3,29 @@
 import datetime
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from analysis.errors import InputError
 from analysis.slurm.planning import plan_batch
+from analysis.slurm.site import SlurmNode
 from fabweb.accounts.models import User
-from fabweb.clusters.models import Access, Node
+from fabweb.clusters.models import Cluster, Node
 from fabweb.runs.lifecycle import submit
-from fabweb.runs.models import ACTIVE_STATES, Run
+from fabweb.runs.models import ACTIVE_STATES, Run, RunNode
 from fabweb.runs.registry import KINDS
 from fabweb.slurm.models import NodeStatus, Scheduler
 
 QUICK_BENCHMARK = {"pairs": "auto", "collectives": ["all_reduce"]}
-PAUSE = datetime.timedelta(minutes=10)  # between batches, so that one that fails at once is no storm
 ORIGIN = "rotation"
 
 
 def next_nodes(scheduler: Scheduler) -> list[NodeStatus]:
     """Raises InputError if no two nodes can be tested now."""
     cluster, site = scheduler.cluster, scheduler.site()
-    waiting = {status.node.name: status for status in NodeStatus.of(cluster)}
+    queued = RunNode.objects.filter(run__in=_benchmarks(cluster).filter(state__in=ACTIVE_STATES))
+    statuses = NodeStatus.of(cluster).exclude(node__in=queued.exclude(node=None).values("node"))
+    waiting = {status.node.name: status for status in statuses}
     reasons = []
     while waiting:
         batch = plan_batch(
@@ -38,8 +41,12 @@ def next_nodes(scheduler: Scheduler) -> list[NodeStatus]:
         reasons += [f"{name}: {why}" for name, why in batch.left_out.items()][-1:]
         if not batch.nodes:
             break
-        del waiting[batch.nodes[0]]  # it has no partner, so the turn passes to the next
-    raise InputError(f"No two nodes can be benchmarked now. {''.join(reasons[:1])}".strip())
+        # It has no partner, so the turn passes to another kind of node.
+        lonely = _kind(site.nodes[batch.nodes[0]])
+        waiting = {name: status for name, status in waiting.items() if _kind(site.nodes[name]) != lonely}
+    raise InputError(
+        f"No two nodes can be benchmarked now. {reasons[0] if reasons else 'The rest are queued already.'}"
+    )
 
 
 def submit_batch(scheduler: Scheduler, nodes: list[Node], user: User | None = None, origin: str = "") -> Run:
@@ -48,26 +55,24 @@ def submit_batch(scheduler: Scheduler, nodes: list[Node], user: User | None = No
     )
 
 
-def keep_rotating() -> None:
-    for scheduler in Scheduler.objects.filter(cluster__access=Access.SLURM, error="").exclude(
-        retest_days=None
-    ):
-        _submit_if_due(scheduler)
-
-
 @transaction.atomic
-def _submit_if_due(scheduler: Scheduler) -> None:
-    Scheduler.objects.select_for_update().get(pk=scheduler.pk)  # two workers may get here at once
-    benchmarks = scheduler.cluster.runs.filter(
-        kind__in=[kind.name for kind in KINDS.values() if kind.exclusive]
-    )
-    now = timezone.now()
-    if (benchmarks.filter(state__in=ACTIVE_STATES) | benchmarks.filter(finished_at__gt=now - PAUSE)).exists():
+def keep_rotating(cluster: Cluster) -> None:
+    """After each poll: submit the next batch, if one is due and none is under way."""
+    scheduler = Scheduler.objects.select_for_update().get(cluster=cluster)  # two workers may poll at once
+    if scheduler.retest_days is None or _benchmarks(cluster).filter(state__in=ACTIVE_STATES).exists():
         return
     try:
         statuses = next_nodes(scheduler)
     except InputError:
         return
     tried_at = statuses[0].tried_at
-    if tried_at is None or now - tried_at > datetime.timedelta(days=scheduler.retest_days or 0):
+    if tried_at is None or timezone.now() - tried_at > datetime.timedelta(days=scheduler.retest_days):
         submit_batch(scheduler, [status.node for status in statuses], origin=ORIGIN)
+
+
+def _benchmarks(cluster: Cluster) -> QuerySet[Run]:
+    return cluster.runs.filter(kind__in=[kind.name for kind in KINDS.values() if kind.exclusive])
+
+
+def _kind(node: SlurmNode) -> object:
+    return node.gpus, node.gpu_model, node.partitions

@@ -180,7 +180,7 @@ class SlurmLab(Lab):
             "ClusterName=lab",
             f"SlurmctldHost=login({login.address})",
             "SlurmUser=root",
-            f"AuthInfo=socket={runtime}/munge,cred_expire=5",
+            f"AuthInfo=socket={runtime}/munge",
             f"StateSaveLocation={runtime}/state",
             f"SlurmdSpoolDir={runtime}/spool-%n",
             f"SlurmctldPidFile={runtime}/slurmctld.pid",

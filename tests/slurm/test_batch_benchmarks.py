@@ -7,7 +7,6 @@ from django.utils import timezone
 from fabweb.runs import lifecycle
 from fabweb.runs.models import NodeState, Run
 from fabweb.runs.registry import KINDS
-from fabweb.slurm import rotation
 from fabweb.slurm.models import BatchJob, NodeStatus, Scheduler
 from tests.lab.processes import wait_until
 from tests.lab.records import execute
@@ -162,17 +161,16 @@ def test_the_least_recently_tested_go_first_within_the_budget(cluster, slurm, ad
     assert Scheduler.objects.get().gpu_hours_left == 1
 
 
-def test_rotation_takes_one_batch_at_a_time_until_all_are_fresh(cluster, without_torch, monkeypatch):
-    monkeypatch.setattr(rotation, "PAUSE", datetime.timedelta())
-    rotation.keep_rotating()
+def test_rotation_takes_one_batch_at_a_time_until_all_are_fresh(cluster, without_torch):
+    poll_slurm(cluster.pk)
     assert not Run.objects.exists()
     Scheduler.objects.update(retest_days=7, batch_size=2)
     for expected in (["node01", "node02"], ["node03", "node04"]):
-        rotation.keep_rotating()
-        rotation.keep_rotating()
+        poll_slurm(cluster.pk)
+        poll_slurm(cluster.pk)
         run = finish(Run.objects.get(state="queued"))
         assert list(run.nodes.values_list("name", flat=True)) == expected
-    rotation.keep_rotating()
+    poll_slurm(cluster.pk)
     assert Run.objects.count() == 2
 
 
@@ -183,3 +181,10 @@ def test_other_kinds_benchmark_only_what_is_idle_and_pay_for_it(cluster, slurm, 
     assert list(run.nodes.values_list("state", flat=True)) == ["done", "skipped"]
     assert BatchJob.objects.get(state="ended").node_list == "node01"
     wait_until(lambda: not queue(slurm), "the nodes to be given back")
+
+
+def test_the_next_nodes_are_not_those_that_are_queued_already(cluster, admin):
+    Scheduler.objects.update(batch_size=2)
+    pages = [admin.post(f"/clusters/{cluster.pk}/slurm/test-next/", follow=True).text for _ in range(3)]
+    batches = [list(run.nodes.values_list("name", flat=True)) for run in Run.objects.order_by("pk")]
+    assert batches == [["node01", "node02"], ["node03", "node04"]] and "queued already" in pages[2]

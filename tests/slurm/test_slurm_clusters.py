@@ -1,4 +1,5 @@
 import datetime
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -115,3 +116,13 @@ def test_shared_traces_need_only_the_login_host_and_show_where_the_profile_diffe
         f"/clusters/{cluster.pk}/profile/", {"wrapper": "none", "settings": "export NCCL_IB_HCA=mlx5_7"}
     )
     assert "do not run as this job does" not in admin.get(job.get_absolute_url()).text
+
+
+def test_files_on_a_nodes_own_disk_come_through_the_users_job_unchanged(cluster, slurm):
+    slurm.occupy("node01")
+    content = os.urandom(1 << 20)
+    (slurm.nodes[0].home / "trace.json").write_bytes(content)
+    job = Job.objects.create(name="lm", cluster=cluster, node_list="node01", trace_pattern="~/trace.json")
+    run = execute(order_run("collect", job=job).submit())
+    with run.artifacts.get(role="trace", host="node01").file.open("rb") as file:
+        assert file.read() == content

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.lab.processes import wait_until
+from tests.lab.server import FABWEB
 from tests.lab.slurm import OTHER_USER
 from workers.remote.errors import LoginError, NodeError, Problem
 from workers.remote.hosts import Host
@@ -157,3 +158,11 @@ def test_no_container_is_started_inside_the_users_job(slurm):
         slurm, ["node01", "node02"], profile=LaunchProfile(wrapper=Wrapper.PREFIX, target="env")
     )
     assert (busy.problem, idle["hostname"]) == (Problem.KEPT_OUT, "node02")
+
+
+def test_check_from_another_machine_through_openssh(slurm):
+    config = slurm.folder / "ssh_config"
+    config.write_text(f"Host site\nHostName {slurm.login.address}\nIdentityFile {slurm.identity}\n")
+    login = ["--login", "site", "--ssh-config", config, "--known-hosts", slurm.known_hosts]
+    printed = subprocess.check_output([FABWEB, "check", "--slurm", "--hosts", "node02", "--json", *login])
+    assert [node["reachable"] for node in json.loads(printed)["nodes"]] == [True]

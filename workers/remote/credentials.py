@@ -100,7 +100,8 @@ def _agent_keys(agent: str) -> list[bytes]:
 
 def _expiries(settings: Settings, agent_keys: list[bytes]) -> list[int]:
     expiries = []
-    for source in [*agent_keys, *settings.certificate_files]:
+    sources: list[bytes | Path] = [*agent_keys, *settings.certificate_files]
+    for source in sources:
         with contextlib.suppress(OSError, ValueError, UnsupportedAlgorithm):
             identity = load_ssh_public_identity(source.read_bytes() if isinstance(source, Path) else source)
             if isinstance(identity, SSHCertificate):

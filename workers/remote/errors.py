@@ -58,7 +58,7 @@ _MESSAGES = {
     Problem.CONNECTION_LOST: "The connection to {host} was lost. Check that it is still up.",
     Problem.DEADLINE: "{host} did not finish in time, and the work there was stopped.",
     Problem.PROGRAM_FAILED: "The program on {host} failed.",
-    Problem.KEPT_OUT: "{host} was not checked{because}. Try again when it is free, or inside a job there.",
+    Problem.KEPT_OUT: "{host} was not checked{because}. Try again when it is free.",
     Problem.NOT_IN_SLURM: "Slurm has no node named {host}. Use the names that sinfo prints.",
     Problem.DOWN: "{host} does not answer Slurm. Check that it is up, and that its slurmd is running.",
 }

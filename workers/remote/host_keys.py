@@ -29,7 +29,7 @@ class HostKeys:
 
     def trusted(self, name: str) -> tuple[list[asyncssh.SSHKey], ...]:
         """Keys, authorities and revoked keys, as asyncssh takes them."""
-        return tuple(list(keys) for keys in self._known.match(name, "", None)[:3])  # type: ignore[arg-type]
+        return tuple(list(keys) for keys in self._known.match(name, "", None)[:3])
 
     def accept_unlisted(self, name: str, key: asyncssh.SSHKey) -> bool:
         offered = " ".join(key.export_public_key().decode().split()[:2])

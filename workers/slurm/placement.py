@@ -21,6 +21,7 @@ IMMEDIATE_S = 20  # long enough for the epilog of the job before, and too short 
 SURVEY_KEPT_S = 60.0
 FIRST_POLL_S, SLOWEST_POLL_S = 0.5, 30.0
 OVERLAP_SINCE = (20, 11)  # before it, steps shared a job's CPUs unasked
+_BUSY = "It is running a Slurm job, which a benchmark would slow."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,10 @@ class Placement:
     async def alone(self, host: Host) -> list[str]:
         """For a benchmark: only ever in a job that has the whole node."""
         if self._booking.job_id is None:
+            site, jobs = await self.look()
+            # Checked first, so that no other node is taken for the sake of this one.
+            if not self._booked and self._booking.idle_only and not _is_free(_living(site, host), jobs):
+                raise NodeError(host, Problem.KEPT_OUT, _BUSY)
             self._booked = self._booked or asyncio.create_task(self._book())
             await asyncio.shield(self._booked)
         site, jobs = await self.look()
@@ -119,7 +124,7 @@ class Placement:
         site, jobs = await self.look()
         for name in booking.nodes if booking.idle_only else ():
             if name in site.nodes and not _is_free(site.nodes[name], jobs):
-                self._left_out[name] = "It is running a Slurm job, which a benchmark would slow."
+                self._left_out[name] = _BUSY
         batch = plan_batch(
             site,
             [name for name in booking.nodes if name not in self._left_out],

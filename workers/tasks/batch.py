@@ -150,6 +150,6 @@ def _asks_for_a_lost_node(job: BatchJob, scheduler: Scheduler) -> bool:
 def _give_back(run: Run, cluster: Cluster) -> None:
     # Also a job that counts as ended: a cancellation can overtake the sbatch that it was meant for.
     if job := run.batch_jobs.first():
-        cluster.batch_jobs.filter(pk=job.pk).update(state=JobState.UNWANTED, ended_at=None)
+        cluster.batch_jobs.filter(pk=job.pk, ended_at=None).update(state=JobState.UNWANTED)
         with contextlib.suppress(InputError):  # the next poll tries again
-            cancel_job(BatchJob.objects.get(pk=job.pk))
+            cancel_job(job)

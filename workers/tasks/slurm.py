@@ -11,6 +11,7 @@ from analysis.slurm.site import Site
 from fabweb.clusters.models import Access, Cluster
 from fabweb.slurm.discovery import store_failure, store_site
 from fabweb.slurm.models import BatchJob, JobState
+from fabweb.slurm.rotation import keep_rotating
 from fabweb.slurm.upkeep import POLL_SLURM
 from workers.celery import app
 from workers.slurm.controller import Controller
@@ -27,6 +28,8 @@ def poll_slurm(cluster_id: int) -> None:
             discover(cluster)
         except InputError as error:
             store_failure(cluster, error)
+        else:
+            keep_rotating(cluster)
 
 
 def ask_slurm(cluster: Cluster, question: Callable[[Controller], Awaitable[T]]) -> T:

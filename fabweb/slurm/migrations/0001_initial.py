@@ -9,7 +9,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("clusters", "0002_slurm_and_profiles"),
+        ("clusters", "0001_initial"),
         ("runs", "0003_run_is_inconclusive_run_origin"),
     ]
 
