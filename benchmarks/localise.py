@@ -77,7 +77,7 @@ def trial_row(healthy: Fabric, fault: str, trials: int, first_seed: int) -> list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[8, 64, 512, 4096])
-    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if min(args.sizes) < 8:

@@ -56,7 +56,7 @@ def _slow_nodes(evidence: Evidence) -> Iterator[Fault]:
         summary += f": {_against_usual(evidence, _to_good_nodes(evidence, members))}."
         switches.append(_group_fault(evidence, members, f"switch {switch}", summary, "Check that switch."))
     if alone:
-        findings = tuple(_slow_node_finding(evidence, node) for node in alone)
+        findings = tuple(_slow_node_findings(evidence, alone))
         summary = (
             f"{name_nodes(evidence, alone)} {'is' if len(alone) == 1 else 'are'} slow with every partner"
         )
@@ -66,25 +66,32 @@ def _slow_nodes(evidence: Evidence) -> Iterator[Fault]:
     yield from switches
 
 
-def _slow_node_finding(evidence: Evidence, node: int) -> Finding:
-    paths = _to_good_nodes(evidence, [node])
-    lines = _lines(evidence, paths)
-    devices = sorted({device for pair, device in slow_rails(evidence) if node in pair})
-    if devices and len(devices) < evidence.nodes[node].ranks:
-        lines.insert(0, f"Slow only through device {', '.join(map(str, devices))}.")
-    own_gbit = evidence.nodes[node].link_gbit
-    usual_gbit = Counter(other.link_gbit for other in evidence.nodes).most_common(1)[0][0]
-    if own_gbit and usual_gbit and own_gbit < usual_gbit:
-        lines.insert(0, f"Its links add up to {own_gbit:g} Gb/s, and its peers' to {usual_gbit:g}.")
-    return Finding(
-        code=Cause.SLOW_NODE.value,
-        severity=_severity(evidence, paths),
-        subject="network",
-        summary=f"Slow with every partner: {_against_usual(evidence, paths)}.",
-        evidence=tuple(lines),
-        next_step=_CHECK_NODE,
-        host=evidence.nodes[node].host,
-    )
+def _slow_node_findings(evidence: Evidence, nodes: Sequence[int]) -> Iterator[Finding]:
+    paths_of: dict[int, Paths] = defaultdict(dict)
+    for pair, attempts in _to_good_nodes(evidence, nodes).items():
+        for node in pair:
+            paths_of[node][pair] = attempts
+    rails = slow_rails(evidence)
+    usual_gbit = Counter(node.link_gbit for node in evidence.nodes).most_common(1)[0][0]
+    for node in nodes:
+        paths, facts = paths_of[node], evidence.nodes[node]
+        lines = _lines(evidence, paths)
+        devices = sorted({device for pair, device in rails if node in pair})
+        if 0 < len(devices) < facts.ranks:
+            lines.insert(0, f"Slow only through device {', '.join(map(str, devices))}.")
+        if facts.link_gbit and usual_gbit and facts.link_gbit < usual_gbit:
+            lines.insert(
+                0, f"Its links add up to {facts.link_gbit:g} Gb/s, and its peers' to {usual_gbit:g}."
+            )
+        yield Finding(
+            code=Cause.SLOW_NODE.value,
+            severity=_severity(evidence, paths),
+            subject="network",
+            summary=f"Slow with every partner: {_against_usual(evidence, paths)}.",
+            evidence=tuple(lines),
+            next_step=_CHECK_NODE,
+            host=facts.host,
+        )
 
 
 def _slow_inside(evidence: Evidence) -> Iterator[Fault]:
@@ -260,7 +267,8 @@ def _reached(paths: Paths) -> str:
 
 def _against_usual(evidence: Evidence, paths: Paths) -> str:
     standard = evidence.located.standard
-    return f"{_reached(paths)}, while good pairs reach {format_bandwidth(standard.usual_gb_s if standard else None)}"
+    usual = format_bandwidth(standard.usual_gb_s if standard else None)
+    return f"{_reached(paths)}, while good pairs reach {usual}"
 
 
 def _severity(evidence: Evidence, paths: Paths) -> Severity:

@@ -57,8 +57,11 @@ def judge(evidence: Evidence, duration_s: float | None = None) -> BenchReport:
 def _verdict(evidence: Evidence, found: Sequence[Fault], broken: Sequence[Finding]) -> Verdict:
     if found:
         alike = [fault.verdict for fault in found if fault.verdict.cause == found[0].verdict.cause]
-        hosts = [*alike[0].hosts]
-        hosts += dict.fromkeys(host for other in alike[1:] for host in other.hosts if host not in hosts)
+        first = set(alike[0].hosts)
+        hosts = [
+            *alike[0].hosts,
+            *dict.fromkeys(h for each in alike[1:] for h in each.hosts if h not in first),
+        ]
         return replace(alike[0], hosts=tuple(hosts), summary=" ".join(each.summary for each in alike[:3]))
     if doubt := _doubt(evidence, broken):
         return Verdict(cause=Cause.UNKNOWN, summary=doubt[0], next_step=doubt[1])

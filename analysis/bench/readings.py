@@ -43,11 +43,15 @@ def reading_of(measured: Measurement) -> Reading:
 
 
 def best(readings: Sequence[Reading]) -> float:
-    return max(reading.busbw_gb_s for reading in readings)
+    return readings[0].busbw_gb_s if len(readings) == 1 else max(each.busbw_gb_s for each in readings)
 
 
 def typical(readings: Sequence[Reading]) -> float:
-    return statistics.median_low(reading.busbw_gb_s for reading in readings)
+    return (
+        readings[0].busbw_gb_s
+        if len(readings) == 1
+        else statistics.median_low(each.busbw_gb_s for each in readings)
+    )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ REPEATS_WHEN_NOISY = 5
 MAX_REPEATS = 9
 FALSE_ACCUSATION_RISK = 0.001  # a run, if good paths dip independently and as often as they were seen to
 ROUNDS_AMONG_SUSPECTS = 2
+PARTNERS_WEIGHED = 8
 NOISY = 0.1  # a relative deviation above which a moderate gap needs the extra repeats
 BEYOND_DOUBT_RATIO = 0.2  # dips do not go this deep, time after time
 SPLIT_SHARE = 0.25  # a group with more slow pairs than this inside it is several groups
@@ -67,6 +68,7 @@ class Search:
         self._repeat_alone = repeat_alone
         self._strikes: Counter[int | Pair] = Counter()
         self._tries: Counter[int] = Counter()
+        self._latest_view: _View | None = None  # until the readings change
 
     def rounds(self) -> Iterator[Round]:
         for pairs in self.survey:
@@ -90,6 +92,7 @@ class Search:
 
     def drop(self, node: int) -> None:
         """It died or crashed, which says nothing about its partners."""
+        self._latest_view = None
         self.nodes = [other for other in self.nodes if other != node]
         self.readings = {each: readings for each, readings in self.readings.items() if node not in each}
 
@@ -99,6 +102,7 @@ class Search:
         readings = {each: reading for each, reading in readings.items() if present.issuperset(each)}
         for each, reading in readings.items():
             self.readings.setdefault(each, []).append(reading)
+        self._latest_view = None
         if before is None:
             return
         control = readings.get(done.control) if done.control else None
@@ -138,6 +142,10 @@ class Search:
         )
 
     def _view(self) -> _View | None:
+        self._latest_view = self._latest_view or self._new_view()
+        return self._latest_view
+
+    def _new_view(self) -> _View | None:
         standard = standard_of(self.readings)
         if standard is None:
             return None
@@ -208,9 +216,11 @@ class Search:
 
     def _take_partner(self, node: int, free: list[int]) -> int:
         """One that it has met least, or else a slow link would pass for a slow node."""
-        partner = min(free[-8:], key=lambda other: len(self.readings.get(pair(node, other), ())))
+        partner = min(
+            free[-PARTNERS_WEIGHED:], key=lambda other: len(self.readings.get(pair(node, other), ()))
+        )
         if not self._repeat_alone:
-            free.remove(partner)
+            del free[free.index(partner, -PARTNERS_WEIGHED)]
         return partner
 
     def _control(self, view: _View, free: set[int]) -> Pair | None:
