@@ -99,7 +99,7 @@ def _collective(report: Report | None, evidence: Evidence) -> tuple[State, str, 
         )
     reading = f"Alone, the job's collectives reach {rate(replay.busbw_gb_s)}."
     in_job = report and report.fabric.busbw_gb_s and f"In the job, {rate(report.fabric.busbw_gb_s)}."
-    return State.MEASURED, figure, sentence(reading, in_job or None)
+    return State.MEASURED, figure, sentence(reading, in_job)
 
 
 def _compute(evidence: Evidence) -> tuple[State, str, str]:

@@ -10,7 +10,7 @@ from ..traces.report import Report
 from ..wording import duration
 from .devices import DeviceTest, attainable_gflop_s, judge_devices
 from .evidence import Evidence
-from .repair import Repair, is_faulty, saved_at, slowest_gb_s
+from .repair import Repair, is_faulty, slowest_gb_s
 from .replay import Replay
 from .transport import LinkTest, fastest_transport, slow_links
 from .wording import flops, rate
@@ -72,11 +72,11 @@ def bandwidth_bars(bars: Sequence[Bar]) -> Figure:
 
 
 def step_against_speed(report: Report, repair: Repair | None) -> Figure | None:
-    if saved_at(report, 1) is None:
+    if not report.fabric.step_ms_by_transfer_share:
         return None
     top = max(8.0, 1.5 * repair.speedup if repair else 0)
     speedups = [top ** (index / 40) for index in range(41)]
-    steps_ms = [report.step_ms - (saved_at(report, each) or 0) for each in speedups]
+    steps_ms = [report.fabric.step_ms_at(each) for each in speedups]
     marks = [("Now", 1.0, report.step_ms)] + (
         [("Repaired", repair.speedup, repair.step_ms)] if repair else []
     )

@@ -45,15 +45,6 @@ def sound_hosts(benchmark: BenchReport | None, hosts: Sequence[str]) -> list[str
     return [host for host in hosts if host not in left_out]
 
 
-def saved_at(report: Report, speedup: float) -> float | None:
-    """Per step. Collectives that run at once share the link, so no more is saved than their union shrinks."""
-    step_ms, now_ms = report.fabric.step_ms_at(speedup), report.fabric.step_ms_at(1)
-    if step_ms is None or now_ms is None:
-        return None
-    shrinks_ms = report.fabric.transfer_ms * (1 - 1 / speedup) if report.fabric.transfer_ms else math.inf
-    return max(0.0, min(now_ms - step_ms, shrinks_ms))
-
-
 def predict_repair(report: Report, evidence: Evidence) -> Repair | None:
     """None without a fault, a sound rate to compare with, or a trace that tells transfer from waiting."""
     benchmark = evidence.benchmark
@@ -66,9 +57,10 @@ def predict_repair(report: Report, evidence: Evidence) -> Repair | None:
         return None
     # A job that is slower than the faulty fabric explains has a second cause, which no repair removes.
     speedup = max(1.0, sound_gb_s / max(job_gb_s or 0, faulty_gb_s))
-    saved_ms = saved_at(report, speedup)
-    if saved_ms is None:
+    step_ms = report.fabric.step_ms_at(speedup)
+    if step_ms is None:
         return None
+    saved_ms = max(0.0, report.step_ms - step_ms)
     gpus = report.world_size or len(report.ranks_seen)
     return Repair(
         step_ms=report.step_ms - saved_ms,

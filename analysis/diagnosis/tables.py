@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class Table:
     columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     text_columns: int = 1  # the first ones; the rest are numbers
     total: int = 0  # rows before the cut
 

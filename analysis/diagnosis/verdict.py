@@ -170,13 +170,19 @@ def _node(report: Report, evidence: Evidence) -> Verdict:
 
 def _communication(report: Report, evidence: Evidence, sound: Branch) -> Verdict:
     """No fixed step is given: there is no fault to repair, and no job is rid of all communication."""
-    next_step, notes = report.verdict.next_step, []
+    notes = []
+    next_step = (
+        "Send fewer, larger messages: larger buckets, or fused collectives."
+        if report.fabric.limit == "latency"
+        else "Send less (lower-precision gradients, more accumulation), or hide more of it behind compute."
+    )
     if sound.answer == Answer.YES:
         fabric = "The benchmark finds no fault in the fabric."
     elif sound.answer == Answer.NO:
         fabric = "The fabric's fault does not explain it."
     else:
         fabric = "Whether the fabric is at fault is not known."
+        next_step = "Diagnose again when all its nodes can be benchmarked, or against a pinned baseline."
         notes.append(sound.reading)
     if evidence.replay and (slowdown := job_slowdown(report, evidence.replay)):
         notes.append(

@@ -32,5 +32,6 @@ def listed(items: Iterable[object]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def sentence(*parts: str | None) -> str:
-    return " ".join(filter(None, parts))
+def sentence(*parts: object) -> str:
+    """Joins the parts that are there, so that `record and f"..."` can stand for an optional one."""
+    return " ".join(str(part) for part in parts if part)

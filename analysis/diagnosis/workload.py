@@ -1,5 +1,6 @@
 """What of a job can be replayed: its collectives with their groups, and its heaviest matrix shapes."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class JobCollective:
     size_bytes: int
     dtype: str
     calls_per_step: float
-    job_ms: float  # the transfer of one call, in the trace
+    job_ms: float | None  # the transfer of one call, in the trace
     group_size: int
     groups: Groups | None = None  # of the job's ranks; None is the whole job
 
@@ -109,7 +110,7 @@ def _job_collective(row: FabricRow, world: int) -> JobCollective:
         size_bytes=row.size_bytes or 0,
         dtype=row.dtype if row.dtype in DTYPES else "float32",
         calls_per_step=row.calls_per_step,
-        job_ms=row.transfer_ms,
+        job_ms=row.transfer_ms if math.isfinite(row.transfer_ms) else None,
         group_size=group_size,
         groups=sibling_groups(members, world) if group_size < world else None,
     )

@@ -62,6 +62,7 @@ def diagnosis(request: HttpRequest, run: Run) -> dict[str, Any] | None:
         **_findings(found.findings),
         "diagnosis": found,
         "verdict": found.verdict,
+        "next_step": found.verdict.next_step.split("`"),  # commands stand between backticks
         "clues": found.clues[:CLUES_SHOWN],
         "trace_note": run.result["trace_note"],
         "stats": list(page.headline_figures(report, found)),

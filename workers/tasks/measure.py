@@ -24,6 +24,11 @@ def measure(context: RunContext) -> Outcome:
     evidence = investigate(context, [part], _newest_report(context) if part == Part.REPLAY else None)
     save_evidence(context, evidence)
     findings = evidence.findings()
+    problems = {test.host: test.problem for test in evidence.storage}
+    problems |= {test.source: test.problem for test in evidence.transport}
+    for host, node in context.nodes.items():
+        if problem := problems.get(node.label):
+            context.progress(host, NodeState.FAILED, problem)
     if summary := summarise(part, evidence):
         return Outcome(sentence(summary, _gravest(findings)), findings=findings)
     why = evidence.missing.get(part) or next((finding.summary for finding in findings), None)

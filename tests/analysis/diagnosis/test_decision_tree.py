@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 
 import pytest
 
@@ -53,12 +52,6 @@ def test_a_fault_that_came_after_the_trace_is_not_blamed():
 def test_a_fault_on_a_node_without_any_of_its_ranks_is_not_blamed():
     found = diagnose(trace(), slow_node(placement={0: "a", 1: "a", 2: "b", 3: "b"}))
     assert found.verdict.conclusion == "communication"
-
-
-def test_a_repair_saves_no_more_than_the_transfers_shrink():
-    report = trace()
-    overlapping = replace(report, fabric=replace(report.fabric, transfer_ms=100))
-    assert diagnose(overlapping, slow_node()).repair.saved_ms == pytest.approx(100 - 100 / 5)
 
 
 def test_a_repair_removes_no_more_than_the_fault_explains():
