@@ -17,6 +17,8 @@ from .facts import NodeFacts
 from .findings import HealthCode, NodeFinding, from_check
 from .rating import Rating
 
+ESSENTIAL_CHECKS = ("gpu", "rdma", "network")  # without any one of these a node cannot be called fit
+
 
 @dataclass(frozen=True)
 class Health:
@@ -31,7 +33,9 @@ class Health:
         return self._by_host.get(name, [])
 
     def status(self, name: str) -> str:
-        return node_status(self.nodes[name].reachable, self.findings_of(name))
+        node = self.nodes[name]
+        is_known = node.reachable and node.not_checked.keys().isdisjoint(ESSENTIAL_CHECKS)
+        return node_status(is_known, self.findings_of(name))
 
     def checklist(self, benchmark: Point = NO_BENCHMARK, recorded: Point = NO_BASELINE) -> list[Point]:
         covered = {name: coverage(node) for name, node in self.nodes.items()}
@@ -46,12 +50,12 @@ class Health:
         return [name for name in self.nodes if self.status(name) in ("critical", "warning")]
 
 
-def node_status(answered: bool, findings: Iterable[Finding]) -> str:
+def node_status(is_known: bool, findings: Iterable[Finding]) -> str:
     """A node that could not be probed is neither fit nor at fault."""
     worst = worst_severity(finding for finding in findings if finding.code != HealthCode.NOT_PROBED)
     if worst in (Severity.CRITICAL, Severity.WARNING):
         return worst.value
-    return "ok" if answered else "unknown"
+    return "ok" if is_known else "unknown"
 
 
 def summarise(counts: Mapping[str, int]) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from django.db.models import QuerySet
+from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 
 from analysis.findings import Finding, Severity
-from analysis.health.judge import node_status, summarise
+from analysis.health.judge import ESSENTIAL_CHECKS, node_status, summarise
 from analysis.hostlist import compress_hostlist
 from analysis.tools.peers import grouped
 from fabweb.clusters.models import Cluster, Node
@@ -134,8 +134,10 @@ def states_of(nodes: QuerySet[Node]) -> list[NodeState]:
     for node_id, *finding in records.values_list("node", "code", "severity", "subject", "summary"):
         by_node[node_id].append(finding)
     stale_before, states = timezone.now() - STALE_AFTER, []
-    rows = nodes.values_list("pk", "cluster", "name", "port", "health__probed_at", "health__answered")
-    for pk, cluster_id, name, port, probed_at, answered in rows:
+    known = Q(health__answered=True) & ~Q(health__not_checked__has_any_keys=ESSENTIAL_CHECKS)
+    rows = nodes.annotate(is_known=Case(When(known, then=True), default=False))
+    columns = ("pk", "cluster", "name", "port", "health__probed_at", "is_known")
+    for pk, cluster_id, name, port, probed_at, is_known in rows.values_list(*columns):
         label = str(Host(name, port=port))
         findings = [
             Finding(code=code, severity=Severity(severity), subject=subject, summary=summary, host=label)
@@ -143,7 +145,7 @@ def states_of(nodes: QuerySet[Node]) -> list[NodeState]:
         ]
         findings.sort(key=lambda finding: -finding.severity.weight)
         is_stale = probed_at is not None and probed_at < stale_before
-        status = node_status(bool(answered), findings)
+        status = node_status(is_known, findings)
         status = "stale" if is_stale and status == "ok" else status
         states.append(NodeState(pk, cluster_id, name, label, probed_at, is_stale, status, findings))
     return states

@@ -65,6 +65,7 @@ def test_a_finding_is_seen_again_outlives_a_dead_node_clears_and_returns(lab):
 def test_a_silence_has_a_reason_expires_and_ends_when_things_get_worse(lab, client_as):
     cluster = register_lab(lab)
     lab.nodes[0].stop()
+    lab.nodes[3].add_tool("nvidia-smi", "echo unreadable")
     check(cluster)
     record = FindingRecord.objects.get(code="node-unreachable")
     url = f"/findings/{record.pk}/silence/"
@@ -74,7 +75,7 @@ def test_a_silence_has_a_reason_expires_and_ends_when_things_get_worse(lab, clie
     page = client_as("operator").post(url, {"reason": "<b>Returned</b>", "days": 7}, follow=True)
 
     assert "&lt;b&gt;Returned" in page.text
-    assert statuses(cluster) == ["unknown", "ok", "ok", "ok"]  # silenced, but not thereby healthy
+    assert statuses(cluster) == ["unknown", "ok", "ok", "unknown"]  # what was not seen is not healthy
     assert check(cluster).severity in ("", "info")
     FindingRecord.objects.update(silenced_until=timezone.now())
     assert statuses(cluster)[0] == "critical"

@@ -125,6 +125,7 @@ def test_gpus_that_a_cgroup_hides_are_not_lost_and_garbage_is_not_healthy(lab, c
 
     assert faults(health) == {("node04", "pcie-degraded")}
     assert "cgroup hides" in health.nodes["node01"].not_checked["gpu"]
+    assert [health.status(name) for name in health.nodes] == ["unknown", "unknown", "ok", "warning"]
     assert "not understood" in health.nodes["node02"].not_checked["gpu"]
     assert [(gpu.utilisation_percent, gpu.temperature_c) for gpu in health.nodes["node03"].gpus.gpus] == [
         (87, 47)

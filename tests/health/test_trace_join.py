@@ -31,7 +31,7 @@ def test_a_real_cpu_hog_is_named_in_the_report_of_the_rank_that_it_slowed(
     run = execute(order_run("collect", job=job).submit())
 
     report = load_report(run)
-    assert report.verdict.ranks == (1,)
+    assert report.verdict.ranks == (1,), report.verdict.summary
     assert report.verdict.next_step.startswith("Rank 1 ran on node02. A probe ")
     assert any(f"pid {hog.pid}" in report.verdict.next_step for hog in hogs)
     assert "cpu-hog" in admin.get(run.get_absolute_url()).text

@@ -27,6 +27,7 @@ DEAD = (
     Problem.UNREACHABLE,
     Problem.CONNECTION_LOST,
     Problem.DEADLINE,
+    Problem.DOWN,
 )
 
 

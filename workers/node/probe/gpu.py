@@ -67,6 +67,6 @@ def pcie_links(reading: Reading) -> None:
 def pcie_bridges(reading: Reading) -> None:
     if not installed("lspci") and not installed("nvidia-smi") and not installed("rocm-smi"):
         raise NotChecked("absent", "There is no GPU.")
-    if "<access denied>" in reading.run(*LSPCI, only=_BRIDGE_LINES):
+    if "<access denied>" in reading.run(*LSPCI, only=_BRIDGE_LINES.search):
         reading.outputs.clear()
         raise NotChecked("forbidden", "Only root can read ACS settings. Allow sudo for the probe.")

@@ -10,9 +10,9 @@ import time
 from workers.node.probe.reading import DMESG, Reading, read
 
 # A boot alone logs 2,000 lines; these are the ones about hardware that training depends on.
-_KERNEL_NEWS = re.compile(
-    r"(?i)nvrm|nvidia|nvswitch|xid|amdgpu|mlx|infiniband|aer:|pcie|link is|link (up|down)|oom|out of memory"
-    r"|\bmd/|\bmd[0-9]|raid|nvme|i/o error|nfs|lustre|mce:|edac|thermal|throttl|watchdog"
+_KERNEL_NEWS = (
+    *("nvrm", "nvidia", "xid", "off the bus", "amdgpu", "mlx", "link ", "watchdog", "pcie", "mce:", "edac"),
+    *("md/raid", "md: ", "nvme", "i/o error", "nfs", "lustre", "out of memory", "thermal", "throttl"),
 )
 _SYSTEM_LIBRARIES = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/local/lib")
 
@@ -31,7 +31,7 @@ def system(reading: Reading) -> None:
     reading.tree("/proc/pressure", ["cpu", "memory", "io"])
     reading.tree("/sys/devices/system/cpu", ["online", "cpu0/cpufreq/scaling_[gd][or][vi]*"])
     reading.tree("/sys/devices/system/node", ["node[0-9]*/cpulist"])
-    swapped = re.compile("^pswp")
+    swapped = re.compile("pswp").match
     reading.keep("/proc/vmstat", read("/proc/vmstat") or "", swapped)
     time.sleep(1)
     reading.keep("/proc/vmstat, a second later", read("/proc/vmstat") or "", swapped)
@@ -50,4 +50,8 @@ def versions(reading: Reading) -> None:
 
 
 def kernel_log(reading: Reading) -> None:
-    reading.run(*DMESG, only=_KERNEL_NEWS)
+    reading.run(*DMESG, only=_is_news)
+
+
+def _is_news(line: str) -> bool:
+    return any(map(line.lower().__contains__, _KERNEL_NEWS))  # far cheaper than a regular expression

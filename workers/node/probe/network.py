@@ -64,7 +64,7 @@ def interfaces(reading: Reading) -> None:
     files = [*_FILES, *("statistics/" + counter for counter in _COUNTERS)]
     reading.tree(FOLDER, [f"{name}/{file}" for name in _names() for file in files])
     reading.keep("addresses", json.dumps(addresses(), indent=1))
-    reading.keep("/proc/net/snmp", read("/proc/net/snmp") or "", re.compile("^Tcp:"))
+    reading.keep("/proc/net/snmp", read("/proc/net/snmp") or "", re.compile("Tcp:").match)
     reading.file("/proc/net/sockstat")
     reading.file("/proc/net/route")
 

@@ -61,7 +61,7 @@ def flow_control(reading: Reading) -> None:
     for name in names:
         with reading.optional():
             reading.run("ethtool", "-a", name)
-            reading.run("ethtool", "-S", name, only=_PAUSES_AND_DROPS)
+            reading.run("ethtool", "-S", name, only=_PAUSES_AND_DROPS.search)
     for name in names:
         reading.run("mlnx_qos", "-i", name)
 
@@ -72,7 +72,7 @@ def switches(reading: Reading) -> None:
         raise NotChecked("absent", "There is no active InfiniBand or RoCE port.")
     if roce:
         with reading.optional():
-            reading.run("lldpctl", "-f", "keyvalue", only=re.compile(r"\.chassis\.name="))
+            reading.run("lldpctl", "-f", "keyvalue", only=re.compile(r"\.chassis\.name=").search)
     for _, device, number in infiniband:
         reading.run("smpquery", "-C", device, "-P", number, "-D", "nodeinfo", f"0,{number}")
     if not reading.outputs:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import threading
 import time
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Pattern, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tuple
 
 MAX_OUTPUT_CHARS = 1 << 20  # nvidia-smi -q prints 10 kB a GPU
 KILL_GRACE_S = 0.3  # lets a check that is killing its command say so itself
@@ -20,6 +20,8 @@ SUDO_COMMANDS = (DMESG, LSPCI, PROCESS_IO)
 _SEARCH_PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin:/opt/rocm/bin"
 _ENVIRONMENT = dict(os.environ, LC_ALL="C", PATH=_SEARCH_PATH)
 _REFUSALS = ("not permitted", "permission denied", "password is required", "not allowed", "sudoers")
+
+LineFilter = Callable[[str], Any]
 
 
 class NotChecked(Exception):
@@ -69,9 +71,9 @@ class Reading:
             result.update(problem=failure.problem, reason=str(failure))
         return result
 
-    def keep(self, source: str, text: str, only: Optional[Pattern[str]] = None) -> None:
+    def keep(self, source: str, text: str, only: Optional[LineFilter] = None) -> None:
         if only:
-            text = "\n".join(line for line in text.splitlines() if only.search(line))
+            text = "\n".join(filter(only, text.splitlines()))
         self.outputs[source] = text[-MAX_OUTPUT_CHARS:]
 
     def file(self, path: str) -> Optional[str]:
@@ -95,7 +97,7 @@ class Reading:
             self.keep(folder, "\n".join(f"{path} = {value}" for path, value in values.items()))
         return values
 
-    def run(self, *command: str, only: Optional[Pattern[str]] = None) -> str:
+    def run(self, *command: str, only: Optional[LineFilter] = None) -> str:
         """Keeps what the command printed, and raises NotChecked if it failed."""
         status, text = self.finish(self.start(*command))
         self.keep(" ".join(command), text, None if status else only)
