@@ -42,7 +42,11 @@ class Layout:
 
 
 def find_layout(job: Job) -> Layout:
-    positions = _infer_groups(job)
+    positions = _infer_groups(job, job.world_size or 0)
+    groups = job.traces[0].groups
+    if any(len(group.ranks) != job.world_size for at, group in enumerate(groups) if at in positions.values()):
+        # A job that splits its layers reduces gradients in groups too, and those can all end together.
+        positions = _infer_groups(job, (job.world_size or 0) - 1)
     world = Group(range(job.world_size)) if job.world_size else None
     numbers: dict[Operation, int] = {}
     of_rank = []
@@ -68,7 +72,7 @@ def _key(operation: Operation, backend: str | None) -> Hashable:
     return operation.lane if backend == "gloo" else (operation.kind, operation.size_bytes)
 
 
-def _infer_groups(job: Job) -> dict[Hashable, int]:
+def _infer_groups(job: Job, most_ranks: int) -> dict[Hashable, int]:
     """For operations that name no group, its place in a rank's list: the group whose members end together."""
     costs: dict[Hashable, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     rows = {rank: row for row, rank in enumerate(job.ranks)}
@@ -76,7 +80,7 @@ def _infer_groups(job: Job) -> dict[Hashable, int]:
         trace = job.traces[row]
         if len({group.ranks for group in trace.groups}) < 2:
             continue
-        largest = max(len(group.ranks) for group in trace.groups)
+        largest = max((size for group in trace.groups if (size := len(group.ranks)) <= most_ranks), default=0)
         unplaced = (op for op in trace.operations if op.group is None and not op.kind.point_to_point)
         for key in {_key(operation, trace.backend) for operation in unplaced}:
             ends = _ends(job, row, key)

@@ -60,6 +60,10 @@ class Job:
 
 def assemble(traces: list[RankTrace], warnings: list[str]) -> Job:
     """Empties `traces`: a large job's tables do not fit in memory twice."""
+    world_size = next((trace.world_size for trace in traces if trace.world_size), None)
+    if world_size is None and len(traces) > 1:
+        world_size = (traces[-1].rank or 0) + 1
+        warnings.append(f"The files do not give the job's size; it is taken to be {world_size:,} ranks.")
     traces[:] = _in_step_with_the_rest(traces, warnings)
     numbers = _shared_steps(traces, warnings)
     shape = len(traces), len(numbers)
@@ -86,10 +90,6 @@ def assemble(traces: list[RankTrace], warnings: list[str]) -> Job:
         np.subtract(other_ms, phase, out=other_ms, where=~unknown)
     if not (step_ms > 0).any():
         raise InputError(f"{placed[0].source} holds no step that took any time.")
-    world_size = next((trace.world_size for trace in placed if trace.world_size), None)
-    if world_size is None and len(placed) > 1:
-        world_size = (placed[-1].rank or 0) + 1
-        warnings.append(f"The files do not give the job's size; it is taken to be {world_size:,} ranks.")
     return Job(
         placed,
         world_size,

@@ -145,7 +145,8 @@ def match_collectives(job: Job, layout: Layout, used: Mask) -> Matches:
 
 
 def _per_cell(calls: _Calls, values: NDArray[Any], shape: tuple[int, ...]) -> Times:
-    return np.bincount(calls.rank * shape[1] + calls.step, values, shape[0] * shape[1]).reshape(shape)
+    totals = np.bincount(calls.rank * shape[1] + calls.step, values, shape[0] * shape[1])
+    return totals.astype(float, copy=False).reshape(shape)
 
 
 def _gather(

@@ -142,6 +142,8 @@ def _doubt(evidence: Evidence, leader: _Priced | None) -> Verdict | None:
         return unknown(f"One step of {step} cannot tell a cause from chance", more)
     if not job.complete:
         waiting_ms = float(np.nan_to_num(job.communication_ms.min(axis=0)[evidence.used].mean()))
+        if leader and leader.suspect.cause is Cause.TRANSIENT:
+            waiting_ms -= leader.cost_ms  # the stalls are proved, whoever caused them
         if waiting_ms >= NOTABLE_TRANSFER_SHARE * evidence.step_ms and (
             not leader or waiting_ms > leader.cost_ms
         ):

@@ -46,13 +46,14 @@ def find_laggards(times: Grid, threshold_ms: float) -> Laggards | None:
     late_steps = (excess > threshold_ms / 2).sum(axis=1)
 
     # The more peers are tested, the further the unluckiest strays; and few steps give a poor spread.
-    needed = math.sqrt(2 * math.log(FALSE_ALARM_ODDS * peers)) * (1 + 2 / (steps - 1) ** 1.5)
+    sigmas = math.sqrt(2 * math.log(FALSE_ALARM_ODDS * peers))
+    needed = sigmas * (1 + 3 / (steps - 1) ** 1.25)
     noise = _noise_ms(times[normal[:NOISE_PEERS]])
     scaled = mean_excess * math.sqrt(steps)
     steady = scaled >= needed * np.maximum(excess.std(axis=1, ddof=1), noise if len(normal) > 1 else 0)
     habitual = (scaled >= 2 * needed * noise) & (late_steps > max(HABIT_SHARE_OF_STEPS * steps, 2))
     # Counting late steps is proof against spikes on the other peers, which inflate both spreads.
-    nearly_always = (2 * late_steps - steps) / math.sqrt(steps) >= needed - 0.75
+    nearly_always = (2 * late_steps - steps) / math.sqrt(steps) >= sigmas - 0.5
     matters = np.maximum(mean_excess, np.where(nearly_always, np.median(excess, axis=1), 0)) >= threshold_ms
     proved = matters & (steady | habitual | nearly_always)
     return Laggards(rows[proved], normal, mean_excess[proved], late_steps[proved]) if proved.any() else None

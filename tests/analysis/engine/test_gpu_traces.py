@@ -4,12 +4,12 @@ import copy
 import gzip
 import json
 from bisect import bisect_left
+from itertools import pairwise
 
 import pytest
 
 from analysis.errors import InputError
 from analysis.traces import analyze
-from tests.analysis.engine.recordings import named
 from tests.shared_data import shared_path
 
 FOLDERS = {
@@ -95,8 +95,8 @@ def test_a_simulated_straggler_among_copies_of_a_real_rank(tmp_path, a100, cause
     kernels = sorted((e for e in a100["traceEvents"] if e["cat"] == "kernel"), key=lambda event: event["ts"])
     broadcasts = [kernel for kernel in kernels if "Broadcast" in kernel["name"]]
     if cause == "straggler-host":
-        delays = [mark["ts"] + 1 for mark in named(a100, "## backward")]
-        delays = [max(k["ts"] + k["dur"] for k in kernels if k["ts"] < moment) + 1 for moment in delays]
+        gaps = [a["ts"] + a["dur"] + 1 for a, b in pairwise(kernels) if b["ts"] - a["ts"] - a["dur"] > 20]
+        delays = [next(gap for gap in gaps if gap > b["ts"] + b["dur"] + 5000) for b in broadcasts[1::2]]
     else:
         delays = [next(k for k in kernels if k["ts"] > b["ts"] + 5000)["ts"] + 0.5 for b in broadcasts[1::2]]
     # The peer waits in the first bucket, and does nothing else meanwhile.

@@ -168,7 +168,8 @@ def test_a_lost_kernel_does_not_shift_the_matching_of_the_rest(tmp_path):
     report = analyze(cluster.write(tmp_path, edit=edit))
     assert accused(report) == {"straggler-compute": [3]}
     assert not any("could not be matched" in warning for warning in report.warnings)
-    assert report.ranks[0].wait_ms == pytest.approx(report.ranks[1].wait_ms, rel=0.03)
+    whole = analyze(cluster.write(tmp_path))
+    assert report.grid.wait_ms[1:] == pytest.approx(whole.grid.wait_ms[1:], abs=0.01)
 
 
 def test_a_checkpoint_is_named_with_its_cost(tmp_path):

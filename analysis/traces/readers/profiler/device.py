@@ -43,7 +43,7 @@ def find_device_work(events: Events) -> DeviceWork | None:
     order = np.argsort(launched, kind="stable")
     rows, launched = rows[order], launched[order]
 
-    first = min(np.searchsorted(launched, -np.inf, "right"), len(rows) - 1)
+    first = min(int(np.isinf(launched).sum()), len(rows) - 1)
     delay = events.start[rows[first]] - launched[first]
     return DeviceWork(
         number=number if number >= 0 else None,

@@ -71,7 +71,7 @@ def heaviest_matrix_shapes(
             continue
         by_inputs[inputs.dims, inputs.types[:1]].append(duration)
 
-    by_shape = defaultdict(list)
+    by_shape: dict[tuple[int, int, int, int, str], list[float]] = defaultdict(list)
     for (dims, types), calls in by_inputs.items():
         dtype = dtype_of(types[0]) if types else None
         match [shape for shape in dims if len(shape) >= 2][-2:]:
