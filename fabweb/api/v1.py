@@ -12,7 +12,7 @@ from ninja.renderers import BaseRenderer
 
 from analysis.errors import InputError
 from fabweb import __version__
-from fabweb.api import apply, clusters, runs, team
+from fabweb.api import apply, clusters, runs, sharing, team
 from fabweb.api.auth import VIEWER
 
 
@@ -32,7 +32,15 @@ api = NinjaAPI(
     renderer=_Renderer(),
     docs=Swagger({"validatorUrl": None}),
 )
-for router in (clusters.router, runs.router, team.incidents, team.schedules, team.people, apply.router):
+for router in (
+    clusters.router,
+    runs.router,
+    team.incidents,
+    team.schedules,
+    team.people,
+    sharing.router,
+    apply.router,
+):
     api.add_router("", router)
 
 

@@ -11,8 +11,8 @@ import msgspec
 import requests
 
 from analysis.errors import InputError
-from analysis.findings import Finding
-from fabweb.cli.output import add_output_arguments, exit_status, print_findings, print_json, say
+from analysis.findings import Finding, Severity
+from fabweb.cli.output import add_output_arguments, print_findings, print_json, say
 
 EXIT_INCOMPLETE = 3
 POLL_S = 1.0
@@ -109,8 +109,8 @@ def follow(server: Server, run: dict[str, Any], args: argparse.Namespace) -> int
         print_findings(findings)
     else:
         print(run["id"])
-    if status := exit_status(findings, args.fail_on):
-        return status
+    if args.fail_on and Severity(run["severity"] or Severity.INFO).weight >= Severity(args.fail_on).weight:
+        return 1
     if waits and run["state"] in ("failed", "cancelled"):
         raise InputError(f"Run {run['id']} ended as {run['state']}. {run['summary']}")
     # A gate must not open on what was never checked.

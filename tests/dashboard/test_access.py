@@ -7,6 +7,7 @@ from django.urls import URLResolver, get_resolver
 
 PUBLIC = {
     "healthz",
+    "sharing:shared",
     "api:metrics",  # checks a token itself
     "accounts:login",
     "accounts:setup",

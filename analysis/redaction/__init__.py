@@ -1,0 +1,1 @@
+"""Hides who and where in what leaves the team, and keeps the measurements."""

@@ -1,0 +1,96 @@
+"""The names that a redacted export must not hold, gathered from all that fabweb knows."""
+
+import contextlib
+import dataclasses
+import ipaddress
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from analysis.errors import InputError
+from analysis.redaction.text import Redactor
+from fabweb.accounts.models import User
+from fabweb.clusters.models import Cluster, Node
+from fabweb.health.models import NodeHealth
+from fabweb.jobs.models import Job
+from fabweb.reports.store import load_report
+from fabweb.runs.models import Run
+from fabweb.schedules.models import Schedule
+from fabweb.slurm.models import switches
+from workers.remote.hosts import parse_host
+
+Named = tuple[str, str]  # a name, and its kind
+
+# Fields of probes' and reports' records, wherever they are nested.
+_KINDS_OF_FIELDS = {
+    **dict.fromkeys(("host", "hostname"), "host"),
+    **dict.fromkeys(("uuid", "gpu_uuid", "serial"), "device"),
+    **dict.fromkeys(("source", "path", "mount_point"), "path"),
+    "user": "user",
+    "attempt": "attempt",
+    "switches": "switch",
+}
+_NAMED_RECORDS = {"Interface": "nic", "Process": "process", "GpuProcess": "process"}
+# Every machine has these, and hiding them would hide ordinary words.
+_EVERYWHERE = {"lo", "none", "overlay", "tmpfs", "python", "python3", "/"}
+
+
+def redactor_for(runs: Iterable[Run]) -> Redactor:
+    """It knows the whole installation's names too, since a comment can mention any of them."""
+    aliases = {node.label: node.name for node in Node.objects.all() if node.port}
+    reported = list(NodeHealth.objects.exclude(hostname="").values_list("hostname", "node__name"))
+    aliases |= {hostname: name for hostname, name in reported if hostname != name}
+    named = [*_of_installation(), *(named for run in runs for named in _of_run(run))]
+    named += [(name, "host") for name in aliases]
+    for name, kind in list(named):
+        if kind == "host" and "." in name and not _is_address(name.partition(":")[0]):
+            aliases.setdefault(name.partition(".")[0], aliases.get(name, name))
+    return Redactor({name: kind for name, kind in named if name and name not in _EVERYWHERE}, aliases)
+
+
+def _of_installation() -> Iterator[Named]:
+    for cluster in Cluster.objects.all():
+        yield from ((cluster.name, "cluster"), (cluster.user, "user"))
+        yield from ((cluster.account, "account"), (cluster.partition, "partition"))
+        yield from ((switch, "switch") for switch in switches(cluster).values())
+        yield from ((path, "path") for path in (cluster.wrapper_target, cluster.ssh_config))
+        for host in map(parse_host, filter(None, (cluster.jump_host, cluster.login_host))):
+            yield from ((host.name, "host"), (host.user or "", "user"))
+    for name, user in Node.objects.values_list("name", "user"):
+        yield from ((name, "host"), (user, "user"))
+    for job in Job.objects.all():
+        yield from ((job.name, "job"), (job.trace_pattern, "path"), (job.dataset_path, "path"))
+    yield from ((name, "schedule") for name in Schedule.objects.values_list("name", flat=True))
+    for names in User.objects.values_list("username", "email", "first_name", "last_name"):
+        yield from ((name, "user") for name in names)
+
+
+def _of_run(run: Run) -> Iterator[Named]:
+    yield from ((name, "host") for name in run.nodes.values_list("name", flat=True))
+    yield from ((name, "host") for name in run.findings.values_list("host", flat=True))
+    for name in run.artifacts.filter(role__in=("input", "trace")).values_list("name", flat=True):
+        yield from ((name, "file"), (name.rpartition("/")[2], "file"))
+    for probe in run.probes.defer("packed_raw"):
+        yield from _of_record(probe.facts())
+    with contextlib.suppress(InputError):  # it has no trace report
+        report = load_report(run)
+        yield from _of_record([*report.ranks, report.capture])
+
+
+def _of_record(value: Any, kind: str | None = None) -> Iterator[Named]:
+    if isinstance(value, str):
+        yield from [(value, kind)] if kind else []
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _of_record(item, kind)
+    elif dataclasses.is_dataclass(value):
+        kinds = _KINDS_OF_FIELDS | {"name": _NAMED_RECORDS.get(type(value).__name__)}
+        for field in dataclasses.fields(value):
+            yield from _of_record(getattr(value, field.name), kinds.get(field.name))
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

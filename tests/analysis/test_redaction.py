@@ -1,0 +1,66 @@
+import pytest
+
+from analysis.redaction.text import Redactor
+
+
+@pytest.fixture
+def redact():
+    known = {
+        "gpu07": "host",
+        "mira": "user",
+        "/data/my run": "path",
+        "spine-west": "switch",
+        "averyverylongname": "host",
+    }
+    return Redactor(known, aliases={"10.1.2.7": "gpu07"})
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("on GPU07.", "GPU07"),
+        ("gpu99 was never registered", "gpu99"),
+        ("gpu07_4711.pt.trace.json.gz", "4711"),
+        ("--exclude=gpu[01-16,20]", "01-16"),
+        ("gpu[01-03,0…", "gpu"),
+        ("averyverylon…", "averyvery"),
+        ("mira's job", "mira"),
+        ("ask someone@example.org", "someone"),
+        ("login.hpc.example.ch refused", "hpc"),
+        ("at 192.168.4.20:22", "192.168"),
+        ("via fe80::a00:27ff:fe4e:66a1", "27ff"),
+        ("link/ether 0c:42:a1:b2:c3:d4", "c3:d4"),
+        ("Port GUID: 0x0c42a10300b2c3d4", "b2c3d4"),
+        ("guid 0c42:a103:00b2:c3d4", "00b2"),
+        ("GPU-6f0e3a2b-1c4d-4e5f-8a9b-0c1d2e3f4a5b", "6f0e"),
+        ("Serial Number      : 1324021012345", "13240"),
+        ("s/n MT2134X01234", "MT2134"),
+        ("Xid (PCI:0000:3b:00): 79", "3b:00"),
+        ("(/scratch/secret/ckpt)", "secret"),
+        ("in /data/my run now", " run"),
+        ("~/runs/secret", "secret"),
+        ("nas1:/export/secret", "secret"),
+        ("see https://wiki.example.org/a?b=secret", "secret"),
+        ("NCCL_SOCKET_IFNAME=secret0", "secret"),
+        ("mlx5_3 is SYS from GPU 3, under spine-west", "spine"),
+    ],
+)
+def test_is_hidden(redact, text, secret):
+    assert secret not in redact(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Rank 2 waits 61.5 ms a step, 33% of 1,024.25 ms; busbw 42.1 GB/s at 400 Gb/s.",
+        "2026-12-25 06:10:59 UTC, world size 128 on 16 nodes, and/or 3/4 of them",
+        "algbw x 2(n-1)/n with NCCL 2.21.5 in aten::addmm, admirable",
+    ],
+)
+def test_measurements_stay(redact, text):
+    assert redact(text) == text
+
+
+def test_one_thing_has_one_pseudonym(redact):
+    assert redact("gpu07 and gpu08") == "host-A and host-B"
+    assert redact("gpu[07-08], or 10.1.2.7.") == "host-A, host-B, or host-A."
