@@ -61,6 +61,18 @@ def analyze_traces(
     traces: list[RankTrace], rank_hosts: Mapping[int, str] | None = None, warnings: Sequence[str] = ()
 ) -> Report:
     """Empties `traces`, so that a large job is not held twice."""
+    if not any(trace.position and trace.position.is_stalled for trace in traces):
+        return _analyze_steps(traces, rank_hosts, warnings)
+    from ..watch.hang_report import examine_stop, with_stop
+
+    stop = examine_stop(traces, rank_hosts)
+    has_steps = any(len(trace.steps) for trace in traces)
+    return with_stop(_analyze_steps(traces, rank_hosts, warnings) if has_steps else None, stop, warnings)
+
+
+def _analyze_steps(
+    traces: list[RankTrace], rank_hosts: Mapping[int, str] | None, warnings: Sequence[str]
+) -> Report:
     notes = list(warnings)
     traces[:] = number_ranks([trace for trace in traces if len(trace.steps)], notes)
     if not traces:

@@ -131,6 +131,31 @@ class Operation:
 
 
 @dataclass(frozen=True, slots=True)
+class Entered:
+    """A collective that a rank has launched."""
+
+    operation: Operation
+    sequence: int
+    is_finished: bool | None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Position:
+    """Where a rank last said that it was."""
+
+    entered: tuple[Entered, ...]  # the latest of each group is among them
+    is_stalled: bool = True
+    has_exited: bool = False
+    is_confirmed: bool = True  # it has said the same twice
+    is_moving: bool = False  # it finishes no step, but goes on launching collectives
+    step: int | None = None
+    idle_s: float | None = None
+    phase: str = ""  # or the name of the span that it is in
+    caller: str = ""  # the user's line of code that launched its last collective
+    at: float | None = None  # Unix seconds
+
+
+@dataclass(frozen=True, slots=True)
 class MatrixShape:
     """A product of `batch` pairs of m x k and k x n matrices."""
 
@@ -152,7 +177,7 @@ class RankTrace:
     """One capture window of one rank. A rank may have several; they are joined later."""
 
     source: str  # the file, named as the user knows it
-    format: str  # "profiler", "recorder", "csv"
+    format: str  # "profiler", "recorder", "csv", "flight-recorder"
     rank: int | None
     steps: Table
     world_size: int | None = None
@@ -178,4 +203,5 @@ class RankTrace:
     versions: Mapping[str, str] = field(default_factory=dict)  # "torch", "nccl", "cuda"
     environment: Mapping[str, str] = field(default_factory=dict)
     matrix_shapes: tuple[MatrixShape, ...] = ()  # heaviest first
+    position: Position | None = None  # only if no step has finished since; `steps` may then be empty
     warnings: tuple[str, ...] = ()  # whole sentences that name the file

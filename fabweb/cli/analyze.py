@@ -4,6 +4,7 @@ import argparse
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -66,8 +67,12 @@ def reading_pool() -> Executor:
     if sys.platform != "linux":
         return ProcessPoolExecutor(min(os.cpu_count() or 1, MAX_PROCESSES))
     gc.freeze()  # or the first collection in each child copies every page that it shares with us
-    cores = len(os.sched_getaffinity(0))
-    return ProcessPoolExecutor(min(cores, MAX_PROCESSES), multiprocessing.get_context("fork"))
+    return ProcessPoolExecutor(
+        min(len(os.sched_getaffinity(0)), MAX_PROCESSES),
+        multiprocessing.get_context("fork"),
+        initializer=signal.signal,  # Ctrl-C is ours to answer, without a traceback from each child
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
 
 
 def _write(path: Path, write: Callable[[BinaryIO], object]) -> None:

@@ -57,7 +57,7 @@ def _usual_step_ms(evidence: Evidence) -> float:
 
 
 def _routine(evidence: Evidence, stalled: Mask) -> bool:
-    """Checkpoints on all ranks, or loaders that all run dry at intervals, are the job's normal pace."""
+    """What all ranks do at intervals is the job's own pace: checkpoint, refill, end an accumulation."""
     if stalled.sum() < 2 or len(_culprits(evidence, stalled)):
         return False
     critical = evidence.replay.load.critical_ms()
@@ -66,9 +66,7 @@ def _routine(evidence: Evidence, stalled: Mask) -> bool:
         return False
     phase = _phase(evidence.replay.load, stalled)
     regular = stalled.sum() > 2 and np.ptp(np.diff(evidence.numbers[stalled])) == 0
-    if phase is Phase.DATALOADER:
-        return bool(regular)
-    return phase is Phase.OTHER and evidence.span_behind((), lost_ms) is not None
+    return evidence.span_behind((), lost_ms) is not None if phase is Phase.OTHER else bool(regular)
 
 
 def _excess(times: NDArray[np.float32], stalled: Mask) -> NDArray[np.float32]:

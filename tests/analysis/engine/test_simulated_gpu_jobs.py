@@ -184,3 +184,13 @@ def test_a_checkpoint_is_named_with_its_cost(tmp_path):
     assert 'in "save_checkpoint"' in report.verdict.summary
     (span,) = report.named_spans
     assert (span.calls, span.ranks, round(span.per_step_ms)) == (2, (0,), round(1000 / 12))
+
+
+@pytest.mark.parametrize("removed", [("ProfilerStep",), ("ProfilerStep", "Optimizer")])
+def test_steps_of_a_gpu_job_are_found_without_marks(tmp_path, removed):
+    cluster = Cluster(slowdown=on([2], 1.4, 1)).run(fsdp)
+    report = analyze(
+        cluster.write(tmp_path, edit=lambda _, t: drop(t, lambda e: e["name"].startswith(removed)))
+    )
+    assert verdict(report) == ("straggler-compute", [2])
+    assert report.step_ms == pytest.approx(cluster.step_ms, rel=0.02)

@@ -149,7 +149,7 @@ def _phase_spans(phases: Phases, starts: Times, ends: Times) -> Table:
             continue
         coarse = Intervals.union(exact.starts, exact.ends, bridge)
         # A span that runs over the start of a step is cut there.
-        crossed = starts[coarse.within(starts, starts + bridge) >= bridge * 0.999]
+        crossed = starts[coarse.within(starts, starts + bridge) > bridge * 0.999]
         begins = np.unique(np.append(coarse.starts, crossed))
         finishes = coarse.ends[np.maximum(np.searchsorted(coarse.starts, begins, "right") - 1, 0)]
         step, inside = _step_of(begins, starts, ends)

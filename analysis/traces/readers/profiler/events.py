@@ -16,6 +16,9 @@ from .stream import Event
 
 Mask = NDArray[np.bool_]
 
+# The year 2286; later times are damage.
+MAX_TIME_US = 1e16
+
 
 class Role(IntEnum):
     IGNORED = 0
@@ -237,7 +240,9 @@ def collect_events(batches: Iterable[list[Event]]) -> Events:
     parts = [collector.columns(batch) for batch in batches]
     columns = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     start_us, duration_us = columns["start"], columns["end"]
-    usable = np.flatnonzero((duration_us >= 0) & np.isfinite(start_us + duration_us) & ~_lost(columns))
+    usable = np.flatnonzero(
+        (duration_us >= 0) & (np.abs(start_us) + duration_us < MAX_TIME_US) & ~_lost(columns)
+    )
     order = usable[np.argsort(start_us[usable], kind="stable")]
     for key, column in columns.items():
         columns[key] = column[order]

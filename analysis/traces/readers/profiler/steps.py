@@ -103,17 +103,16 @@ def _repeating_steps(events: Events, collectives: Collectives) -> Steps | None:
     own = events.start[events.having(*OPERATOR_ROLES) & (events.thread == thread)]
     # Equal buckets repeat within a step; the operators between their calls tell them apart.
     calls = events.start[events.having(Role.COLLECTIVE_CALL)]
-    period = _period(collectives.operation)
-    if period and len(calls) == len(collectives.launched):
+    seen = np.isfinite(collectives.launched)  # the others were launched before the capture
+    launched, start, end = collectives.launched[seen], collectives.start[seen], collectives.end[seen]
+    period = _period(collectives.operation[seen])
+    if period and len(calls) == len(launched):
         period = int(np.lcm(period, _period(np.diff(np.searchsorted(own, calls))) or 1))
-    if not period or len(collectives.launched) <= period:
+    if not period or len(launched) <= period:
         return None
     # The longest pause between collectives holds the optimizer and the next forward pass.
-    on_host = collectives.start == collectives.launched
-    done = np.maximum.accumulate(
-        np.where(on_host, collectives.end, np.nextafter(collectives.launched, np.inf))
-    )
-    pauses = np.diff(collectives.launched)
+    done = np.maximum.accumulate(np.where(start == launched, end, np.nextafter(launched, np.inf)))
+    pauses = np.diff(launched)
     last = int(np.argmax([np.median(pauses[at::period]) for at in range(period)]))
     return _steps_ending_at(done[last::period], events, thread, "the repeating collectives")
 
