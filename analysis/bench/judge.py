@@ -26,7 +26,7 @@ def judge(evidence: Evidence, duration_s: float | None = None) -> BenchReport:
     report = BenchReport(
         verdict=_verdict(evidence, found, broken),
         pairs=tuple(_pairs(evidence)),
-        warnings=(*evidence.warnings, *_limits(evidence)),
+        warnings=(*evidence.warnings, *_limits(evidence, has_fault=bool(found))),
         backend=evidence.backend,
         transport=log.transport if log else "TCP" if evidence.backend == "gloo" else None,
         gpu_direct=log.gdr if log else None,
@@ -98,7 +98,7 @@ def _doubt(evidence: Evidence, broken: Sequence[Finding]) -> tuple[str, str] | N
     return None
 
 
-def _limits(evidence: Evidence) -> Iterator[str]:
+def _limits(evidence: Evidence, *, has_fault: bool) -> Iterator[str]:
     """What this run could not have seen."""
     standard, expected = evidence.located.standard, evidence.expected
     if standard is None:
@@ -114,6 +114,8 @@ def _limits(evidence: Evidence) -> Iterator[str]:
             f"Readings varied by {standard.noise:.0%}, so only a path under "
             f"{standard.slow_ratio:.0%} of the usual bandwidth would be called slow."
         )
+    if (unresolved := evidence.located.unresolved) and has_fault:
+        yield f"{name_nodes(evidence, unresolved)} looked slow too, but too unsteadily to be accused."
     if expected and expected.source is Source.PEERS:
         yield "No link rate or baseline is known, so a fault that slows all nodes alike would not show."
 

@@ -74,21 +74,25 @@ class Search:
         for pairs in self.survey:
             present = set(self.nodes)
             yield Round(tuple(each for each in pairs if present.issuperset(each)))
-        good: set[int] = set()
-        # Each cleared suspect can clear another, so the good nodes double in every round.
-        for _ in range(2 * MAX_REPEATS + math.ceil(math.log2(len(self.nodes) or 1))):
-            view = self._view()
-            repeat = self._next_repeat(view) if view else None
-            if view is None or repeat is None:
-                break
-            if view.good.isdisjoint(good):  # the sides have changed, and with them the question
-                self._strikes.clear()
-            good = view.good
-            yield repeat
+        yield from self._repeats()
         for _ in range(ROUNDS_AMONG_SUSPECTS):
             view = self._view()
             if view and (pairs := self._among_suspects(view)):
                 yield Round(tuple(pairs))
+        yield from self._repeats()  # those readings may have raised the standard of proof
+
+    def _repeats(self) -> Iterator[Round]:
+        """Each cleared suspect can clear another, so the good nodes double in every round."""
+        good: set[int] | None = None
+        for _ in range(MAX_REPEATS + math.ceil(math.log2(len(self.nodes) or 1))):
+            view = self._view()
+            if view and good and view.good.isdisjoint(good):  # the sides have changed, and so the question
+                self._strikes.clear()
+            repeat = self._next_repeat(view) if view else None
+            if view is None or repeat is None:
+                return
+            good = view.good
+            yield repeat
 
     def drop(self, node: int) -> None:
         """It died or crashed, which says nothing about its partners."""
