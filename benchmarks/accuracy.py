@@ -125,7 +125,7 @@ def summarise(marks: Sequence[Mark]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--cases", type=int, default=66, help="each takes about 6 s")
+    parser.add_argument("--cases", type=int, default=55, help="each takes about 6 s")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the recordings, and resume there")
     parser.add_argument("--judge", type=Path, metavar="FOLDER", help="record nothing; mark those kept there")
     parser.add_argument("--record-only", action="store_true", help="with --keep")

@@ -147,7 +147,27 @@ def _forget_in_child() -> None:
 
 
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
-_never_compiled = getattr(getattr(torch, "compiler", None), "disable", lambda function: function)
+
+
+def _never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What torch.compiler.disable does, at a fraction of its cost for each call."""
+    try:
+        from torch._C._dynamo.eval_frame import set_eval_frame
+        from torch._dynamo.eval_frame import skip_code
+    except ImportError:
+        return torch.compiler.disable(function)
+
+    @functools.wraps(function)
+    def uncompiled(*arguments: Any, **options: Any) -> Any:
+        before = set_eval_frame(None)
+        try:
+            return function(*arguments, **options)
+        finally:
+            set_eval_frame(before)
+
+    skip_code(uncompiled.__code__)
+    uncompiled._torchdynamo_disable = True  # type: ignore[attr-defined]
+    return uncompiled
 
 
 def _start(folder: Any, model: Any, max_mb: float, first_step: int, times_loader: bool) -> None:
@@ -212,7 +232,10 @@ class _HostClock:
     mark: Any = staticmethod(time.perf_counter_ns)
 
     def mark_end(self, collective: _Collective, future: Any) -> bool:
-        future.add_done_callback(lambda _: setattr(collective, "end", time.perf_counter_ns()))
+        # This sets `collective.end` using only built-ins. It runs on gloo's thread just when the step is
+        # waiting, and a Python frame there would have to map and unmap a stack each time.
+        stamp = map(setattr, (collective,), ("end",), iter(time.perf_counter_ns, None))
+        future.add_done_callback(functools.partial(next, stamp))
         return True
 
     def begin_step(self) -> None:
@@ -554,10 +577,12 @@ class _Recorder:
             if work is None:  # NCCL ran it on this very stream
                 collective.end = now
                 return
-            with contextlib.suppress(RuntimeError):  # not every backend has a future for every type
+            try:
                 future = work.get_future()
-                if future is not None and self.clock.mark_end(collective, future):
-                    return
+            except RuntimeError:  # not every backend has one for every type
+                future = None
+            if future is not None and self.clock.mark_end(collective, future):
+                return
         self.endless[id(collective if work is None else work)] = work, collective, kind
 
     def computed(self) -> None:

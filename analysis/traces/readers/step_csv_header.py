@@ -23,7 +23,7 @@ _LABELS = {
 # Named without a unit and without words such as "time".
 _TIMES = {
     "duration": "step total totalstep steptotal iteration iter wall",
-    "dataloader": "dataloader dataloading dataload data datawait loader load loading input io fetch datafetch",
+    "dataloader": "dataloader dataloading dataload data datawait loader load loading input io fetch",
     "compute": "compute computation",
     "compute part": "forward fwd backward bwd forwardbackward fwdbwd optimizer optimiser optim optimizerstep",
     "communication": "communication communications comm comms exposedcomm exposedcommunication",
