@@ -1,5 +1,6 @@
 """Reads the Parquet traces of ByteDance's StragglerAnalysis, and the YAML of sizes beside them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -163,7 +164,9 @@ def _declared_sizes(path: Path, rows: dict[str, NDArray[Any]], warnings: list[st
     for file in named or (beside if len(beside) == 1 else []):
         try:
             with file.open("rb") as stream:
-                document = yaml.safe_load(decode_text(stream.read(MAX_SIZES_BYTES)))
+                text = decode_text(stream.read(MAX_SIZES_BYTES))
+            # Pasted from a page, it brings no-break spaces and code fences.
+            document = yaml.safe_load(re.sub(r"(?m)^```.*$|\xa0", " ", text))
             sizes = _Sizes(*(int(document[key]) for key in _SIZES))
         except (yaml.YAMLError, OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
             continue

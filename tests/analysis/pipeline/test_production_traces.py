@@ -47,8 +47,9 @@ def test_six_steps_and_no_yaml_give_the_same_verdict(name, tmp_path):
     assert any("No YAML" in warning for warning in report.warnings)
 
 
-def test_yaml_saved_on_windows_is_read(tmp_path):
+def test_yaml_pasted_and_saved_on_windows_is_read(tmp_path):
     shutil.copy(trace("ST"), tmp_path)
     text = shared_path("what-if/ST/meta-ST.yaml").read_text()
+    text = "```yaml\n" + text.replace(": ", ":\xa0") + "\n```\n"
     (tmp_path / "meta-ST.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     assert not any("YAML" in warning for warning in analyze_pipeline(tmp_path / "trace-ST.parquet").warnings)
