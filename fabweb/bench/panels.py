@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from analysis.bench import figures
-from analysis.bench.report import BenchReport
+from analysis.bench.report import BenchReport, Cause
 from analysis.errors import InputError
 from analysis.health.checklist import Point
 from fabweb.bench.models import Benchmark
@@ -60,6 +60,13 @@ def run_actions(request: HttpRequest, run: Run) -> dict[str, Any] | None:
 @panel("cluster.actions", "bench/cluster_actions.html", order=60)
 def cluster_actions(request: HttpRequest, cluster: Cluster) -> dict[str, Any]:
     return {}
+
+
+@panel("cluster", "bench/cluster_fault.html", order=5)
+def standing_fault(request: HttpRequest, cluster: Cluster) -> dict[str, Any] | None:
+    """Above the probes' verdict, since a slow link can pass every probe."""
+    latest = cluster.benchmarks.exclude(cause=Cause.UNKNOWN).first()
+    return {"latest": latest} if latest and latest.cause != Cause.NONE else None
 
 
 @panel("cluster", "bench/cluster_panel.html", order=60)

@@ -4,6 +4,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
+from fabweb.bench.models import Benchmark
 from fabweb.bench.store import pinned_baseline
 from fabweb.clusters.models import Cluster
 from fabweb.runs.models import Run
@@ -60,6 +61,14 @@ def test_other_text_is_refused_and_stays_in_the_form(admin, cluster):
     page = admin.post(reverse("bench:import", args=[cluster.pk]), {"output": "my shopping list"}).text
     assert "errorlist" in page and "my shopping list" in page
     assert not Run.objects.exists()
+
+
+def test_an_import_does_not_hide_a_fault_from_the_cluster_page(admin, cluster, printed):
+    earlier = imported(admin, cluster, output=printed)
+    assert "The last benchmark" not in admin.get(cluster.get_absolute_url()).text
+    Benchmark.objects.filter(run=earlier).update(cause="slow-node", summary="gpu07 is slow.")
+    imported(admin, cluster, output=printed)
+    assert "gpu07 is slow." in admin.get(cluster.get_absolute_url()).text
 
 
 def test_the_page_outlives_its_measurements(admin, cluster, printed):
