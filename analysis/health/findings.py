@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from ..findings import Finding
 
@@ -40,4 +41,5 @@ class NodeFinding(Finding):
 
 def from_check(check: str, findings: Iterable[Finding], host: str = "") -> Iterator[NodeFinding]:
     for finding in findings:
-        yield NodeFinding(**dict(vars(finding), host=host or finding.host), check=check)
+        fields: dict[str, Any] = vars(finding) | {"host": host or finding.host}
+        yield NodeFinding(**fields, check=check)

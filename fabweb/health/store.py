@@ -35,11 +35,6 @@ def ratings_of(cluster: Cluster, nodes: Iterable[Node]) -> dict[str, Rating]:
     return {node.label: rating for node in nodes if (rating := by_name.get(node.name) or by_name.get(""))}
 
 
-def latest_facts(nodes: Sequence[Node]) -> dict[str, NodeFacts]:
-    """From the last probe that each node answered, by its label."""
-    return _facts_of({row.last_answer_id: node for node, row in _health_rows(nodes) if row.last_answer_id})
-
-
 def baselines(nodes: Sequence[Node], run: Run) -> dict[Node, int]:
     """For each node, the probe against which its counters' growth is to be judged."""
     now, chosen = timezone.now(), {}

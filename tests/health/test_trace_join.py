@@ -7,7 +7,8 @@ import pytest
 from fabweb.jobs.models import Job
 from fabweb.reports.store import load_report
 from fabweb.runs.starting import order_run
-from tests.lab.jobs import train_on
+from tests.lab.jobs import start_training
+from tests.lab.processes import wait_until
 from tests.lab.records import execute, register_lab
 from tests.lab.requirements import lacking
 
@@ -25,8 +26,11 @@ def test_a_real_cpu_hog_is_named_in_the_report_of_the_rank_that_it_slowed(
         node.restart()
     cluster = register_lab(lab)
     job = Job.objects.create(name="job", cluster=cluster, trace_pattern="traces")
-    hogs = [nodes[1].popen(["sh", "-c", "while :; do :; done"]) for _ in range(5)]
-    train_on(nodes, "--out", "traces", "--capture", "recorder", "--steps", "16", "--compute-ms", "0")
+    model = ["--compute-ms", "0", "--width", "256", "--batch", "512"]  # real compute, which a hog can slow
+    ranks = start_training(nodes, "--out", "traces", "--capture", "recorder", "--steps", "14", *model)
+    wait_until(lambda: (nodes[1].home / "traces").exists(), "torch's start", 200)
+    hogs = [nodes[1].popen(["sh", "-c", "while :; do :; done"]) for _ in range(6)]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
 
     run = execute(order_run("collect", job=job).submit())
 
