@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...text import decode_text
-from ..model import COLLECTIVE, NAMED_SPAN, STEP, Group, Kind, Operation, RankTrace, Table
+from ..model import COLLECTIVE, NAMED_SPAN, STEP, Entered, Group, Kind, Operation, Position, RankTrace, Table
 from .line_blocks import line_blocks
 
 FORMAT = 1
@@ -55,6 +55,12 @@ class _Line(msgspec.Struct, gc=False):
     group: str = ""
     ranks: _Ranges = ()
     peer: _Rank | None = None
+    # a state
+    state: str | None = None
+    at_step: _Count | None = None
+    idle_s: _Micros | None = None
+    phase: str = ""
+    entered: tuple[tuple[_Count, _Number, _Number, bool | None], ...] = ()
     # a header
     fabweb: int | None = None
     rank: _Rank | None = None
@@ -93,9 +99,10 @@ def read(stream: BinaryIO, name: str) -> list[RankTrace]:
     if not segments:
         raise InputError(f"{name} has no readable header line. Give the recorder's JSON lines unchanged.")
     traces = [segment.trace(name, damaged if segment is segments[0] else 0) for segment in segments]
-    if not any(len(trace.steps) for trace in traces):
+    traces = [trace for trace in traces if len(trace.steps) or (trace.position and trace.position.is_stalled)]
+    if not traces:
         raise InputError(f"{name} holds no finished step.")
-    return [trace for trace in traces if len(trace.steps)]
+    return traces
 
 
 def _decode(block: bytes) -> tuple[list[_Line], int]:
@@ -124,12 +131,15 @@ def _define(segments: list["_Segment"], lines: Iterator[_Line], name: str) -> No
             segments.append(_Segment(line))
         elif line.channel is not None and segments:
             segments[-1].channels[line.channel] = line
+        elif line.state in ("stalled", "closed") and segments:
+            segments[-1].states = [*segments[-1].states[-2:], line]
 
 
 class _Segment:
     def __init__(self, header: _Line) -> None:
         self.header = header
         self.channels: dict[int, _Line] = {}
+        self.states: list[_Line] = []
         self.steps: list[Table] = []
         self.rows: list[np.ndarray] = []
         self.counts: list[int] = []
@@ -140,6 +150,9 @@ class _Segment:
         self.damaged = self.overflowed = 0
 
     def add_steps(self, lines: list[_Line]) -> None:
+        # A step can be written after the news of a stall in the next one.
+        if self.states and (lines[-1].provisional or lines[-1].step != (self.states[-1].at_step or 0) - 1):
+            self.states = []
         lines = self._usable(lines)
         steps = np.empty(len(lines), STEP)
         steps["number"] = [line.step for line in lines]
@@ -202,7 +215,29 @@ class _Segment:
             captured_at=None if np.isnan(began_ms) else began_ms / 1000,
             versions={key: value for key, value in (header.versions or {}).items() if value},
             environment=header.settings or {},
+            position=self._position() if self.states else None,
             warnings=tuple(self._warnings(name, damaged + self.damaged)),
+        )
+
+    def _position(self) -> Position:
+        last = self.states[-1]
+        launched = [[row[:2] for row in line.entered] for line in self.states if line.at_step == last.at_step]
+        has_exited, is_repeated = last.state == "closed", len(launched) > 1 and launched[-1] == launched[-2]
+        # A collective that timed out has "finished" by the exit, so the stall before it tells more.
+        told = self.states[-2] if has_exited and is_repeated else last
+        return Position(
+            entered=tuple(
+                Entered(self._operation(channel, size_bytes), sequence, finished)
+                for channel, sequence, size_bytes, finished in told.entered
+            ),
+            is_stalled=told.state == "stalled",
+            has_exited=has_exited,
+            is_confirmed=is_repeated,
+            is_moving=len(launched) > 1 and not is_repeated,
+            step=last.at_step,
+            idle_s=last.idle_s,
+            phase=told.phase,
+            at=last.time_us and last.time_us / 1e6,
         )
 
     def _collectives(self) -> tuple[Table, tuple[Operation, ...]]:
