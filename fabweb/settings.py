@@ -48,6 +48,7 @@ FEATURE_APPS = [
     "schedules",
     "alerts",
     "audit",
+    "paths",
     "sharing",
     "api",
     "watch",

@@ -70,6 +70,7 @@ def _bandwidth() -> Iterator[GaugeMetricFamily]:
                 busbw.add_metric([row["cluster__name"], label], row[field] * 1e9)
     baselines = Benchmark.objects.filter(is_baseline=True).exclude(pair_busbw_gb_s=None).exclude(cluster=None)
     for name, gb_s in baselines.values_list("cluster__name", "pair_busbw_gb_s"):
+        assert gb_s is not None
         busbw.add_metric([name, "baseline_pair"], gb_s * 1e9)
     yield from (busbw, measured)
 
@@ -83,6 +84,7 @@ def _step_time() -> Iterator[GaugeMetricFamily]:
     for name, job, step_ms, at in Run.objects.filter(pk__in=latest).values_list(
         "job__name", "job", "report__step_ms", "finished_at"
     ):
+        assert at
         step.add_metric([name, str(job)], step_ms / 1000)
         measured.add_metric([name, str(job)], at.timestamp())
     yield from (step, measured)

@@ -46,7 +46,7 @@ RAW_BODY = {
 }
 KEY = Header(
     None, alias="Idempotency-Key", max_length=200, description="A repeat with the same key gets the same run."
-)  # type: ignore[type-arg]
+)
 
 _RUN_FIELDS = ["id", "kind", "state", "stage", "summary", "severity", "is_inconclusive", "cluster", "job"]
 _RUN_FIELDS += ["params", "figures", "origin", "created_by", "created_at", "started_at", "finished_at"]

@@ -1,5 +1,5 @@
 from django.contrib.auth.decorators import login_not_required
-from django.urls import path
+from django.urls import URLPattern, path
 
 from fabweb.api import metrics, views
 from fabweb.api.v1 import api
@@ -7,8 +7,8 @@ from fabweb.api.v1 import api
 _patterns, _, _namespace = api.urls
 for _pattern in _patterns:
     # These check a token in place of a session. Only the description is open to all, and its page to users.
-    if _pattern.name not in ("openapi-view", "api-root"):  # type: ignore[union-attr]
-        login_not_required(_pattern.callback)  # type: ignore[type-var]
+    if isinstance(_pattern, URLPattern) and _pattern.name not in ("openapi-view", "api-root"):
+        login_not_required(_pattern.callback)
 
 api_v1 = path("api/v1/", (_patterns, "ninja", _namespace))
 

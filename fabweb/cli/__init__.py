@@ -18,6 +18,7 @@ COMMANDS = {
     "inspect": "judge the output of diagnostic tools",
     "check": "probe nodes over SSH and say which are fit to train on",
     "bench": "benchmark collectives over SSH and find the slow node or link",
+    "path": "say why a copy between two hosts is slow or blocked, and how to make it",
     "push": "send traces to a server",
     "start": "start a check, a benchmark or a collection on a server",
     "wait": "wait for a server's run, and exit by its result",

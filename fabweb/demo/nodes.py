@@ -80,9 +80,10 @@ class DemoNodes:
         process = await asyncio.create_subprocess_shell(
             session.command or "", stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=home, env=environment
         )
-        assert process.stdin
-        feeding = asyncio.create_task(_copy(session.stdin, process.stdin))
-        feeding.add_done_callback(lambda _: process.stdin and process.stdin.close())
+        stdin = process.stdin
+        assert stdin
+        feeding = asyncio.create_task(_copy(session.stdin, stdin))
+        feeding.add_done_callback(lambda _: stdin.close())
         await asyncio.gather(_copy(process.stdout, session.stdout), _copy(process.stderr, session.stderr))
         session.exit(await process.wait())
         feeding.cancel()

@@ -5,7 +5,7 @@ from django.urls import reverse
 from analysis.findings import Severity
 from fabweb.clusters.models import Node
 from fabweb.jobs.models import Job
-from fabweb.runs.models import Run
+from fabweb.runs.models import Run, RunQuerySet
 
 SEVERITY_CHOICES = [(severity.value, severity.value.capitalize()) for severity in Severity]
 
@@ -45,7 +45,7 @@ class Incident(models.Model):
     def tone(self) -> str:
         return {Status.RECOVERED: "ok", Status.RESOLVED: "neutral"}.get(Status(self.status), "info")
 
-    def runs(self) -> models.QuerySet[Run]:
+    def runs(self) -> RunQuerySet:
         return Run.objects.filter(pk__in=self.entries.values("run"))
 
 

@@ -2,21 +2,36 @@ from typing import Any
 
 from django import forms
 
-from fabweb.jobs.models import Job
+from analysis.watch.logs import CUSTOM, PRESETS, matcher_for
+from fabweb.jobs.models import DEFAULT_PATIENCE_S, Job
 from fabweb.shell.forms import as_form_error
 
 
 class JobForm(forms.ModelForm):
     class Meta:
         model = Job
-        fields = ["name", "cluster", "node_list", "trace_pattern", "ranks_per_node", "dataset_path"]
+        fields = [
+            *("name", "cluster", "scheduler_job", "node_list", "trace_pattern", "ranks_per_node", "dataset_path"),
+            *("is_watched", "log_format", "log_path", "log_pattern", "dump_pattern", "patience_s"),
+        ]
         widgets = {
             "node_list": forms.Textarea({"rows": 2, "placeholder": "gpu[01-04]", "spellcheck": "false"}),
             "trace_pattern": forms.TextInput({"placeholder": "/scratch/run42/traces/*.json.gz"}),
+            "log_path": forms.TextInput({"data-shown-for": f"log_format={'|'.join([*PRESETS, CUSTOM])}"}),
+            "log_pattern": forms.TextInput(
+                {"data-shown-for": f"log_format={CUSTOM}", "placeholder": "iter {step}: * time {ms}ms"}
+            ),
+            "dump_pattern": forms.TextInput({"placeholder": "/scratch/run42/dumps/trace_*"}),
         }
         help_texts = {
             "cluster": "Leave empty for a job whose traces you upload.",
+            "scheduler_job": "Optional. Its id or name. The nodes then follow each of its attempts.",
             "node_list": "In the order of their ranks. Empty means the whole cluster.",
+            "is_watched": "Shows step time live, and opens an incident for a lasting slowdown or a hang.",
+            "log_path": "As the nodes see it; of several matches, the newest. A Slurm job's is known already.",
+            "log_pattern": "A step's line, with {step} and one of {ms}, {s}, {rate} and {time}. * skips text.",
+            "dump_pattern": "Optional. Looked at when a watched job's steps stop.",
+            "patience_s": "How long a slowdown or a hang must last. Make it longer than a checkpoint.",
             "trace_pattern": "A folder or a pattern, as the nodes see it. The wildcards * and ** work.",
             "ranks_per_node": "Optional. Places ranks on nodes where a trace does not name its host.",
             "dataset_path": "Optional. A folder on the nodes, for measuring how fast they can read it.",
@@ -30,6 +45,25 @@ class JobForm(forms.ModelForm):
                 cluster.find_nodes(node_list)
         elif node_list:
             self.add_error("cluster", "Choose the cluster that these nodes belong to.")
+        if self.cleaned_data.get("scheduler_job") and not (cluster and cluster.uses_slurm):
+            self.add_error("scheduler_job", "This needs a cluster that is reached through Slurm.")
+        if self.cleaned_data.get("log_format") == CUSTOM:
+            with as_form_error("log_pattern"):
+                matcher_for(CUSTOM, self.cleaned_data.get("log_pattern", ""))
+        if self.cleaned_data.get("is_watched"):
+            self._check_watchable(self.cleaned_data)
+
+    def clean_patience_s(self) -> int:
+        given = self.cleaned_data["patience_s"]
+        return DEFAULT_PATIENCE_S if given is None else given
+
+    def _check_watchable(self, data: dict[str, Any]) -> None:
+        if not data.get("cluster"):
+            self.add_error("cluster", "Choose the cluster on which to watch it.")
+        elif data.get("log_format") and not (data.get("log_path") or data.get("scheduler_job")):
+            self.add_error("log_path", "Give the log's path, or the Slurm job.")
+        elif not (data.get("log_format") or data.get("trace_pattern")):
+            self.add_error("trace_pattern", "Give the recorder's folder, or read the steps from a log.")
 
 
 class ManyFilesInput(forms.FileInput):
@@ -45,7 +79,7 @@ class ManyFilesField(forms.FileField):
 
 
 class UploadForm(forms.Form):
-    files = ManyFilesField(
+    traces = ManyFilesField(
         allow_empty_file=True,  # the analysis names an empty file, and still uses the others
         help_text="The traces of one job: files, or a zip or tar of them. Use an archive for over 500 files.",
     )

@@ -19,7 +19,7 @@ from fabweb.shell.paging import page_of
 
 def job_list(request: HttpRequest) -> HttpResponse:
     return render(
-        request, "jobs/list.html", {"page": page_of(request, Job.objects.select_related("cluster"))}
+        request, "jobs/list.html", {"page": page_of(request, Job.objects.select_related("cluster", "watch").defer("watch__packed_series"))}
     )
 
 
@@ -70,7 +70,7 @@ def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         form = UploadForm(request.POST, request.FILES)
         if form.is_valid():
-            job, files = form.cleaned_data["job"], form.cleaned_data["files"]
+            job, files = form.cleaned_data["job"], form.cleaned_data["traces"]
             return redirect(submit("upload", job=job, inputs=files, user=signed_in(request)))
     return render(request, "jobs/upload.html", {"form": form})
 

@@ -65,5 +65,5 @@ def check_installation() -> None:
         )
 
 
-def _digest(key: str) -> str:
+def _digest(key: str | bytes) -> str:
     return salted_hmac("installation", "", key, algorithm="sha256").hexdigest()

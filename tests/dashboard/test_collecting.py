@@ -34,7 +34,7 @@ def collect(client, job):
 
 
 def upload(client, files):
-    client.post("/jobs/upload/", {"files": [SimpleUploadedFile(name, data) for name, data in files]})
+    client.post("/jobs/upload/", {"traces": [SimpleUploadedFile(name, data) for name, data in files]})
     return execute(Run.objects.first())
 
 
@@ -108,7 +108,7 @@ def test_a_foreign_upload_fails_with_its_name_as_text(admin):
 
 def test_an_upload_past_the_limit_is_refused_unread(admin, settings):
     settings.MAX_UPLOAD_BYTES = 10
-    assert admin.post("/jobs/upload/", {"files": SimpleUploadedFile("a.json", b"{}")}).status_code == 413
+    assert admin.post("/jobs/upload/", {"traces": SimpleUploadedFile("a.json", b"{}")}).status_code == 413
 
 
 def test_the_job_page_offers_the_recorder_and_both_snippets(admin):

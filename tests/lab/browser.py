@@ -48,7 +48,7 @@ class Dashboard:
 
     def report_json(self):
         """What the JSON download of the report on this page holds."""
-        path = self.page.get_by_role("link", name="JSON").first.get_attribute("href")
+        path = self.page.locator("a[href$='report.json']").first.get_attribute("href")
         return self.page.request.get(self.server.url + path).json()
 
     def register_cluster(self, lab, name="lab"):

@@ -19,6 +19,7 @@ DEBIAN_PACKAGES = {
     "srun": "slurm-client",
     "ssh": "openssh-client",
     "sshd": "openssh-server",
+    "time": "time",
 }
 
 

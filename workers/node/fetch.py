@@ -39,8 +39,8 @@ def list_traces(pattern: str) -> Dict[str, Any]:
     """`unreadable` holds what matched but could not be opened, with the reason."""
     unreadable: Dict[str, str] = {}
     files = []
-    mounts = _mounts()
-    paths = sorted(set(_matching_paths(pattern, unreadable)))
+    mounts = mount_table()
+    paths = sorted(set(matching_paths(pattern, unreadable)))
     for path in paths:
         try:
             description = _describe(path, mounts)
@@ -79,7 +79,7 @@ def send_file(path: str, changing: bool, link: Link) -> Optional[str]:
         return str(error.strerror)
 
 
-def _matching_paths(pattern: str, unreadable: Dict[str, str]) -> Iterator[str]:
+def matching_paths(pattern: str, unreadable: Dict[str, str]) -> Iterator[str]:
     pattern = os.path.join(os.getcwd(), os.path.expanduser(pattern))
     visited = 0
     for match in [pattern] if os.path.lexists(pattern) else glob.iglob(pattern, recursive=True):
@@ -106,17 +106,17 @@ def _describe(path: str, mounts: List[Tuple[str, str]]) -> Optional[Dict[str, An
     with _open(path) as file:
         status = os.fstat(file.fileno())
         head = file.read(SAMPLE_BYTES)
-        if not path.lower().endswith(TRACE_SUFFIXES) and not head.lstrip().startswith((GZIP_MAGIC, b"{")):
+        is_dump = head[:1] == b"\x80" and b"pg_config" in head[:256]  # the Flight Recorder's pickle
+        if not (path.lower().endswith(TRACE_SUFFIXES) or head.lstrip().startswith((GZIP_MAGIC, b"{")) or is_dump):
             return None
         file.seek(max(0, status.st_size - SAMPLE_BYTES))
         tail = file.read(SAMPLE_BYTES)
     real_path = os.path.realpath(path)
-    kind = next((kind for mount, kind in mounts if real_path.startswith(mount.rstrip("/") + "/")), None)
     lasting_head = head.partition(b"\n")[0] if path.endswith(".jsonl") else head
     return {
         "path": path,
         "size_bytes": status.st_size,
-        "is_local": kind in LOCAL_FILE_SYSTEMS,
+        "is_local": is_local(path, mounts),
         # Two nodes hold the same file if either key agrees; the second holds while it grows.
         "keys": [
             _digest(os.path.basename(path), status.st_size, head + tail),
@@ -125,11 +125,17 @@ def _describe(path: str, mounts: List[Tuple[str, str]]) -> Optional[Dict[str, An
     }
 
 
+def is_local(path: str, mounts: List[Tuple[str, str]]) -> bool:
+    real_path = os.path.realpath(path)
+    kind = next((kind for mount, kind in mounts if real_path.startswith(mount.rstrip("/") + "/")), None)
+    return kind in LOCAL_FILE_SYSTEMS
+
+
 def _digest(name: str, number: int, content: bytes) -> str:
     return hashlib.sha256(os.fsencode(name) + b"\0%d\0" % number + content).hexdigest()[:32]
 
 
-def _mounts() -> List[Tuple[str, str]]:
+def mount_table() -> List[Tuple[str, str]]:
     """Mount point and kind, the innermost and latest first."""
     try:
         with open("/proc/mounts", errors="replace") as table:

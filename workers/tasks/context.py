@@ -87,6 +87,15 @@ class RunContext:
         self.progress(host, NodeState.SKIPPED, reason, Problem.KEPT_OUT)
         del self.nodes[host]
 
+    def move_to(self, nodes: Sequence[Node]) -> None:
+        """Before any work on the nodes, for a job that has moved since the run was ordered."""
+        with self.writing():
+            self.run.nodes.all().delete()
+            rows = RunNode.objects.bulk_create(RunNode(run=self.run, node=n, name=n.label) for n in nodes)
+        with self._lock:
+            self.nodes = {node.host: node for node in nodes}
+            self._rows, self._unsaved_rows = dict(zip(self.nodes, rows, strict=True)), set()
+
     def state_by_nodes(self) -> State:
         failed = len(self.failed_hosts)
         if failed:

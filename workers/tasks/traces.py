@@ -3,14 +3,17 @@
 import dataclasses
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from analysis.errors import InputError
-from analysis.findings import Finding, Severity
+from analysis.findings import Severity
+from analysis.hostlist import expand_hostlist
+from analysis.slurm.jobs import Attempt
 from analysis.traces import analyze
-from analysis.traces.report import Cause, Report
+from analysis.traces.report import Cause, Report, TraceFinding
 from fabweb.reports.store import save_report
 from fabweb.runs.models import Artifact, NodeState, State
 from workers.collection import Collection, Collector
@@ -19,8 +22,10 @@ from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 from workers.tasks.check import join_with_nodes
 from workers.tasks.context import Outcome, RunContext
+from workers.tasks.slurm import current_attempt, discover
 
 TRACE = "trace"  # the role of a collected file
+YEAR_S = 365 * 86_400
 MAX_NAME_BYTES = 200  # of one part of a path; file systems take 255
 
 
@@ -34,13 +39,20 @@ def analyze_upload(context: RunContext) -> Outcome:
 
 def collect_report(context: RunContext) -> Report:
     """Fetch what the run's `pattern` matches on its nodes, keep it, and analyse it."""
+    attempt = follow_attempt(context)
     collection = _fetch(context)
     if not collection.files:
         raise InputError(_why_nothing_came(context, collection))
     context.stage("Storing the traces")
     owners = {host: node.label for host, node in context.nodes.items()}
     files = ((file.name, file.path, owners[file.owner] if file.owner else "") for file in collection.files)
-    report = analyze_artifacts(context, context.keep_all(TRACE, files), _rank_hosts(context))
+    artifacts = context.keep_all(TRACE, files)
+    report = analyze_artifacts(context, artifacts, _rank_hosts(context))
+    if attempt and _is_from_before(report, attempt):
+        if context.run.params.get("ranks_per_node"):  # they would be placed on nodes that they never ran on
+            report = analyze_artifacts(context, artifacts)
+        note = f"These traces are from before the present attempt of Slurm job {attempt.job_id} began."
+        report = dataclasses.replace(report, warnings=(note, *report.warnings))
     lost = (_node_lost(error, owners[host]) for host, error in collection.failures.items())
     return dataclasses.replace(
         report, findings=(*report.findings, *lost), warnings=(*report.warnings, *collection.left_out)
@@ -51,7 +63,7 @@ def analyze_artifacts(
     context: RunContext, artifacts: Iterable[Artifact], rank_hosts: Mapping[int, str] | None = None
 ) -> Report:
     context.stage("Analysing")
-    folder = context.scratch / "traces"
+    folder = Path(tempfile.mkdtemp(dir=context.scratch)) / "traces"
     copies = {_copy(artifact, folder): artifact.host for artifact in artifacts}
     file_hosts = {path: host for path, host in copies.items() if host}
     # Threads, because a prefork worker may not start processes.
@@ -69,6 +81,34 @@ def conclude(context: RunContext, report: Report) -> Outcome:
         is_inconclusive=report.verdict.cause is Cause.UNKNOWN,
         figures={"step_ms": report.step_ms},
     )
+
+
+def follow_attempt(context: RunContext) -> Attempt | None:
+    """Move the run to the nodes that its Slurm job has now, unless it is already among them."""
+    job, cluster = context.run.job, context.run.cluster
+    if not (job and job.scheduler_job and cluster and cluster.uses_slurm):
+        return None
+    context.stage("Asking Slurm where the job is")
+    attempt = current_attempt(cluster, job.scheduler_job)
+    if attempt is None or attempt.is_waiting or not attempt.nodes:
+        if not job.node_list:
+            state = "has not started" if attempt else "is not known to Slurm. List its nodes instead"
+            raise InputError(f"The Slurm job {job.scheduler_job} {state}.")
+        return None
+    ordered = {node.name for node in context.nodes.values()}
+    is_whole_job = not job.node_list or ordered == set(expand_hostlist(job.node_list))
+    job.follow(attempt.nodes)
+    if is_whole_job or not ordered <= set(attempt.nodes):
+        if not set(attempt.nodes) <= set(cluster.active_nodes().values_list("name", flat=True)):
+            discover(cluster)
+        context.move_to(cluster.find_nodes(job.node_list))
+    return attempt
+
+
+def _is_from_before(report: Report, attempt: Attempt) -> bool:
+    began, ended = attempt.started_at, report.capture.ended_at
+    # A trace's clock may count from boot, which says nothing.
+    return bool(began and ended and began - YEAR_S < ended < began)
 
 
 def _fetch(context: RunContext) -> Collection:
@@ -107,9 +147,9 @@ def _rank_hosts(context: RunContext) -> dict[int, str]:
     return {rank: names[rank // per_node] for rank in range(len(names) * per_node)}
 
 
-def _node_lost(error: NodeError, name: str) -> Finding:
+def _node_lost(error: NodeError, name: str) -> TraceFinding:
     kept_out = error.problem is Problem.KEPT_OUT
-    return Finding(
+    return TraceFinding(
         code="not-collected" if kept_out else "node-unreachable",
         severity=Severity.INFO if kept_out else Severity.WARNING,
         subject=name,
