@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
@@ -60,6 +61,8 @@ def record(folder: Path, seed: int, indices: Sequence[int]) -> None:
         for path, case in cases.items()
         for name, job in (("faulty", case.job), ("twin", case.twin))
     ]
+    for job in jobs:
+        shutil.rmtree(job.out, ignore_errors=True)  # left by a run that was interrupted
     steps_ms = (outcome.step_ms for outcome in run_jobs(*jobs))
     for path, case in cases.items():
         job = case.job
