@@ -47,7 +47,7 @@ def _configuration() -> dict[str, Any]:
     }
 
 
-app = Celery("fabweb", include=["workers.tasks.execute", "workers.tasks.slurm"])
+app = Celery("fabweb", include=["workers.tasks.execute", "workers.tasks.slurm", "workers.tasks.watch"])
 app.add_defaults(_configuration)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..averages import known_mean
+from ..errors import InputError
 from ..findings import Finding, Severity
 from ..traces import Report, analyze
 from ..traces.report import Cause
@@ -27,6 +28,8 @@ SAME_SHARE = 0.1  # runs further apart than this are not called the same, howeve
 def compare(before: Run, after: Run, *, executor: Executor | None = None) -> Comparison:
     """Each run is a report, or a path that `analyze` reads."""
     before, after = _as_report(before, executor), _as_report(after, executor)
+    if not (before.steps and after.steps):
+        raise InputError(f"The {'later' if before.steps else 'earlier'} run has no steps to compare.")
     change_ms = after.step_ms - before.step_ms
     runs = changes.comparable_phases(before, after)
     faster, slower = runs if change_ms > 0 else runs[::-1]

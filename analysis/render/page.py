@@ -33,6 +33,11 @@ CAUSE_TITLES = {
 
 def report_fragment(report: Report, window: Window | None = None) -> Markup:
     """With a window, it has links and forms that ask the same address for another."""
+    if not report.steps:
+        title = CAUSE_TITLES[report.verdict.cause]
+        return render(
+            "stop.html", report=report, title=title, tone=verdict_tone(report), max_listed=MAX_LISTED
+        )
     drill_down = window is not None
     window = window or Window()
     selection = Selection.of(report, window)

@@ -9,12 +9,12 @@ from ..slurm.jobs import Attempt
 from ..traces.model import Table
 from ..wording import duration
 from .onset import WARM_UP_SAMPLES, Slowdown, current_step_ms
+from .series import WHOLE_SAMPLES, steps_between
 from .wording import lapse
 
 PAUSE_FACTOR = 3
 MIN_QUIET_S = 30.0  # network file systems and buffered logs hold lines back
 LONG_PAUSE_S = 3600.0  # a checkpoint, an evaluation or a start that takes longer is worth a look
-REMEMBERED_SAMPLES = 4000  # these have not been thinned out
 
 
 class Condition(StrEnum):
@@ -43,11 +43,10 @@ class Signs:
 
 def patience_for(series: Table, least_s: float, hangs: frozenset[tuple[int, int]] = frozenset()) -> float:
     """Longer than any pause that the job has come back from. `hangs` are the attempt and step before each."""
-    latest = series[-REMEMBERED_SAMPLES:]
+    latest = series[-WHOLE_SAMPLES:]
     attempts = latest["attempt"]
-    # Where reading skipped ahead, a gap is no pause.
-    steps = np.diff(latest["step"], prepend=0)
-    gaps_s = latest["step_ms"] / 1000 * max(float(np.median(steps[-20:])) if len(steps) > 1 else 1, 1)
+    # A log may tell only of every hundredth step. A single wider gap is where reading skipped ahead.
+    gaps_s = latest["step_ms"] / 1000 * (np.median(steps_between(latest)) if len(latest) else 1)
     counts = attempts == np.roll(attempts, WARM_UP_SAMPLES)
     counts[:WARM_UP_SAMPLES] = False
     for attempt, step in hangs:
@@ -76,7 +75,7 @@ def judge_condition(series: Table, signs: Signs, patience_s: float) -> tuple[Con
     if signs.has_ended:
         return Condition.ENDED, f"It ended after step {step:,}."
     between_s = step_ms / 1000 * (step - int(series["step"][-2]) if len(series) > 1 else 1)
-    if not signs.pause and silence_s < max(PAUSE_FACTOR * between_s, min(MIN_QUIET_S, patience_s)):
+    if not signs.pause and silence_s < max(PAUSE_FACTOR * between_s, MIN_QUIET_S):
         return Condition.RUNNING, f"At step {step:,}, at {duration(step_ms)} a step."
     quiet = f"No step for {lapse(silence_s)}, since step {step:,}"
     if not (slurm or signs.is_alive) and silence_s >= patience_s:

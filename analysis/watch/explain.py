@@ -16,7 +16,9 @@ STALL_RATIO = 2.0
 NOT_SET = "not recorded"
 
 
-def steps_to_compare(side: Table, world_size: int, *, is_before: bool, is_gradual: bool) -> tuple[int, list[int]]:
+def steps_to_compare(
+    side: Table, world_size: int, *, is_before: bool, is_gradual: bool
+) -> tuple[int, list[int]]:
     """An attempt and its steps, from the samples on one side of the onset, without its pauses."""
     # A step change shows best beside its onset, and a creep at the two ends.
     from_end = is_before != is_gradual

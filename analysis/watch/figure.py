@@ -40,7 +40,7 @@ def step_time_figure(series: Table, marks: Sequence[tuple[float, str, str]], zon
             "customdata": list(zip(rows["step"].tolist(), points(ms / scale), strict=True)),
             "marker": marker,
             "cliponaxis": False,
-            "hovertemplate": f"Step %{{customdata[0]:,}}: %{{customdata[1]:,.1f}} {unit}<extra>{name}</extra>",
+            "hovertemplate": f"Step %{{customdata[0]:,}}: %{{customdata[1]:,.1f}} {unit}",
         }
 
     within = shown[shown["step_ms"] / scale <= top]

@@ -22,7 +22,16 @@ MAX_DIMENSIONS = 64
 
 _RANK_IN_NAME = re.compile(r"(?<!\d)(\d{1,6})(?: \(\d+\))?(?:\.[A-Za-z]\w*)*$")
 _PEER = re.compile(r"\d(?:->|<-)(\d{1,7})")
-_ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFloat16": 2, "Byte": 1, "Bool": 1}
+_ELEMENT_BYTES = {
+    "Double": 8,
+    "Long": 8,
+    "Float": 4,
+    "Int": 4,
+    "Half": 2,
+    "BFloat16": 2,
+    "Byte": 1,
+    "Bool": 1,
+}
 _Number = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
@@ -60,7 +69,9 @@ class _Dump(msgspec.Struct):
 def read_dump(stream: BinaryIO, name: str) -> RankTrace:
     rank = _RANK_IN_NAME.search(posixpath.basename(name))
     if not rank:
-        raise InputError(f"{name} is a Flight Recorder dump, whose name must end in its rank, as torch names it.")
+        raise InputError(
+            f"{name} is a Flight Recorder dump, whose name must end in its rank, as torch names it."
+        )
     data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"{name} is past the limit of {MAX_BYTES >> 20} MiB for a Flight Recorder dump.")
@@ -78,7 +89,7 @@ def read_dump(stream: BinaryIO, name: str) -> RankTrace:
         rank=int(rank[1]),
         steps=np.empty(0, STEP),
         world_size=len(members.get("0", ())) or None,
-        backend=last and last.profiling_name.partition(":")[0][:20] or None,
+        backend=(last and last.profiling_name.partition(":")[0][:20]) or None,
         position=Position(
             entered=tuple(_entered(dump.entries, members, int(rank[1]))),
             caller=_caller(last.frames) if last else "",
@@ -87,7 +98,9 @@ def read_dump(stream: BinaryIO, name: str) -> RankTrace:
     )
 
 
-def _entered(entries: list[_Entry], members: dict[str, tuple[int, ...] | range], rank: int) -> Iterator[Entered]:
+def _entered(
+    entries: list[_Entry], members: dict[str, tuple[int, ...] | range], rank: int
+) -> Iterator[Entered]:
     latest: dict[str, _Entry] = {}
     sends: dict[tuple[str, str], _Entry] = {}
     for entry in entries:

@@ -109,7 +109,7 @@ def _waits(positions: Mapping[int, Position], last_steps: Mapping[int, int]) -> 
 def _furthest_behind(
     behind: set[int], latest: Mapping[int, Entered], pending: Mapping[int, Entered], silent: set[int]
 ) -> set[int]:
-    """Hosts queue collectives ahead of their GPUs, by different amounts: the first that lacks a rank counts."""
+    """Hosts queue collectives ahead of their GPUs, so only the first one that lacks a rank counts."""
     sequences = {rank: latest[rank].sequence if rank in latest else -1 for rank in behind}
     lowest = -1 if silent else min(sequences.values(), default=-1)
     return {rank for rank in behind if sequences[rank] == lowest or rank not in pending}

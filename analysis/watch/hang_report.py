@@ -68,7 +68,9 @@ def examine_stop(
     if not dumps or (recorded.hang and recorded.hang.ranks):
         return recorded
     hosts = {**(rank_hosts or {}), **{t.rank: t.host for t in traces if t.rank is not None and t.host}}
-    ends_ms = [trace.steps["start_ms"][-1] for trace in traces if trace.format == "recorder" and len(trace.steps)]
+    ends_ms = [
+        trace.steps["start_ms"][-1] for trace in traces if trace.format == "recorder" and len(trace.steps)
+    ]
     dumped = _from_dumps(dumps, hosts, float(np.median(ends_ms)) / 1000 if ends_ms else None)
     return dumped if dumped.hang or not recorded.ranks else recorded
 
@@ -169,7 +171,9 @@ def _without_steps(stop: Stop, warnings: Sequence[str]) -> Report:
 def _call(entered: Entered) -> str:
     operation = entered.operation
     number = "" if operation.kind.point_to_point else f" #{entered.sequence}"
-    return operation.kind.label + number + (f" ({size(operation.size_bytes)})" if operation.size_bytes else "")
+    return (
+        operation.kind.label + number + (f" ({size(operation.size_bytes)})" if operation.size_bytes else "")
+    )
 
 
 def _summary(hang: Hang, traces: Mapping[int, RankTrace]) -> str:

@@ -25,7 +25,9 @@ _MEGATRON = re.compile(
     rf"iteration +(?P<step>\d{{1,12}}) */ *(?P<total>\d{{1,12}}) *\|.{{0,300}}?"
     rf"elapsed time per iteration \((?:ms\): *(?P<ms>{_NUMBER})|s\): *(?P<s>{_NUMBER}))"
 )
-_TORCHTITAN = re.compile(rf"(?P<time>{_TIME}) - [\w. -]{{1,80}} - step: *(?P<step>\d{{1,12}})\b.{{0,40}}?loss:")
+_TORCHTITAN = re.compile(
+    rf"(?P<time>{_TIME}) - [\w. -]{{1,80}} - step: *(?P<step>\d{{1,12}})\b.{{0,40}}?loss:"
+)
 # tqdm. Trainer's own bar has no title, unlike those that load shards or map a data set.
 _BAR = re.compile(
     r"^(?:\[\w{1,20}\]:| *\d{1,6}:)? *\d{1,3}%\|[^|]{0,300}\| *(?P<step>\d{1,12})/(?P<total>\d{1,12}) "
@@ -126,10 +128,15 @@ def _own_matcher(pattern: str) -> Matcher:
     """The parts between stars are sought one after another, so no pattern can take long."""
     names = re.findall(r"\{(\w+)\}", pattern)
     if unknown := [name for name in names if name not in _PLACEHOLDERS]:
-        raise InputError(f"{{{unknown[0][:20]}}} is not known. Use {{step}}, {{ms}}, {{s}}, {{rate}} or {{time}}.")
+        raise InputError(
+            f"{{{unknown[0][:20]}}} is not known. Use {{step}}, {{ms}}, {{s}}, {{rate}} or {{time}}."
+        )
     if names.count("step") != 1 or len(names) != 2:
         raise InputError("A pattern needs {step}, and one of {ms}, {s}, {rate} and {time}.")
-    parts = [re.compile("".join(map(_regex, re.split(r"(\{\w+\}|\s+)", part.strip())))) for part in pattern.split("*")]
+    parts = [
+        re.compile("".join(map(_regex, re.split(r"(\{\w+\}|\s+)", part.strip()))))
+        for part in pattern.split("*")
+    ]
 
     def match(line: str) -> Fields | None:
         fields: Fields = {}

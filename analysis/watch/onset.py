@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..traces.model import Table
 from ..traces.warmup import robust_sigma
+from .series import steps_between
 
 SLOWER_RATIO = 1.10  # less is within what a shared cluster does to a job from hour to hour
 RECOVERED_RATIO = 1.05  # apart from the above, so that a job at the limit does not flap
@@ -42,7 +43,9 @@ def find_slowdown(series: Table, patience_s: float) -> Slowdown | None:
             continue
         before, after = logs[max(split - reach, 0) : split], logs[split:]
         low, high = float(np.median(before)), float(np.median(after))
-        error = _MEDIAN_ERROR * math.hypot(*(robust_sigma(side) / math.sqrt(len(side)) for side in (before, after)))
+        error = _MEDIAN_ERROR * math.hypot(
+            *(robust_sigma(side) / math.sqrt(len(side)) for side in (before, after))
+        )
         middle = (low + high) / 2
         if high - low < max(math.log(SLOWER_RATIO), STANDARD_ERRORS * error):
             continue
@@ -86,11 +89,10 @@ def _settled(series: Table) -> Table:
 
 
 def _recent(samples: Table, patience_s: float) -> Table | None:
-    """The last samples, that stand for this long. A pause would count as many steps, so a typical one does."""
+    """The last samples that cover this long, at a typical step's time, since a pause must not count."""
     if len(samples) < MIN_SAMPLES:
         return None
-    gaps = np.maximum(np.diff(samples["step"], prepend=samples["step"][0]), 1)
-    gaps[np.flatnonzero(np.diff(samples["attempt"])) + 1] = 1
+    gaps = steps_between(samples)
     typical_s = float(np.median(samples["step_ms"][-MIN_SAMPLES:])) / 1000
     count = max(int(np.searchsorted(np.cumsum(gaps[::-1]) * typical_s, patience_s)) + 1, MIN_SAMPLES)
     return samples[-count:] if count <= len(samples) else None

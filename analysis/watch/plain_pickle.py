@@ -1,6 +1,7 @@
 """The lists, dicts, strings and numbers in a pickle. It is read as data: nothing is imported or called."""
 
 import pickletools
+from collections.abc import Iterator
 from typing import Any
 
 MAX_OPERATIONS = 20_000_000  # 2,000 collectives with their stacks take half a million
@@ -11,6 +12,11 @@ _LITERALS = {
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _TUPLE_SIZES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_PLAIN = {
+    *(*_LITERALS, *_CONSTANTS, *_TUPLE_SIZES, "PROTO", "FRAME", "STOP", "MARK", "TUPLE"),
+    *("EMPTY_DICT", "SETITEMS", "SETITEM", "EMPTY_LIST", "APPENDS", "APPEND"),
+    *("BINGET", "LONG_BINGET", "BINPUT", "LONG_BINPUT", "MEMOIZE"),
+}
 
 
 def read_plain_pickle(data: bytes) -> Any:
@@ -31,14 +37,11 @@ def _interpret(data: bytes) -> Any:
         del stack[start:]
         return taken
 
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-        name = opcode.name
-        if count > MAX_OPERATIONS:
-            raise ValueError(f"its pickle is past the limit of {MAX_OPERATIONS:,} operations")
+    for name, argument in _operations(data):
         if name in ("BINGET", "LONG_BINGET"):
             stack.append(memo[argument])
-        elif name in _LITERALS:
-            stack.append(argument)
+        elif name in _LITERALS or name in _CONSTANTS:
+            stack.append(_CONSTANTS.get(name, argument))
         elif name == "MARK":
             marks.append(len(stack))
         elif name in ("EMPTY_DICT", "EMPTY_LIST"):
@@ -51,10 +54,15 @@ def _interpret(data: bytes) -> Any:
             stack[-1].extend(items)
         elif name in ("BINPUT", "LONG_BINPUT", "MEMOIZE"):
             memo[len(memo) if argument is None else argument] = stack[-1]
-        elif name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
         elif name == "TUPLE" or name in _TUPLE_SIZES:
             stack.append(take(marks.pop() if name == "TUPLE" else len(stack) - _TUPLE_SIZES[name]))
-        elif name not in ("PROTO", "FRAME", "STOP"):
-            raise ValueError(f"its pickle holds more than plain data ({name}), and fabweb runs none of it")
     return stack[-1]
+
+
+def _operations(data: bytes) -> Iterator[tuple[str, Any]]:
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+        if opcode.name not in _PLAIN:
+            raise ValueError(f"its pickle holds more than plain data ({opcode.name}); none of it was run")
+        if count > MAX_OPERATIONS:
+            raise ValueError(f"its pickle is past the limit of {MAX_OPERATIONS:,} operations")
+        yield opcode.name, argument

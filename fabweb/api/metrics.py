@@ -10,12 +10,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from analysis.findings import Severity
+from analysis.watch.condition import Condition
 from fabweb.api.auth import VIEWER
 from fabweb.bench.models import Benchmark
 from fabweb.health.overview import STATUSES, cluster_states
 from fabweb.incidents.models import Incident, Status
 from fabweb.runs.models import Run
 from fabweb.shell.pulse import BEAT, WORKER, silent_roles
+from fabweb.watch.overview import live_watches
 
 
 @login_not_required
@@ -32,6 +34,7 @@ class _Installation(Collector):
         yield from _node_health()
         yield from _bandwidth()
         yield from _step_time()
+        yield from _watched_jobs()
         yield from _operations()
 
 
@@ -79,7 +82,7 @@ def _step_time() -> Iterator[GaugeMetricFamily]:
     # Prometheus keeps the label `job` for itself.
     step = _gauge("step_seconds", "Step time in the job's latest report.", "training_job", "id")
     measured = _gauge("step_timestamp_seconds", "When that report was made.", "training_job", "id")
-    reports = Run.objects.exclude(job=None).filter(report__isnull=False, finished_at__isnull=False)
+    reports = Run.objects.exclude(job=None).filter(report__step_ms__isnull=False, finished_at__isnull=False)
     latest = reports.order_by().values("job").annotate(latest=Max("pk")).values("latest")
     for name, job, step_ms, at in Run.objects.filter(pk__in=latest).values_list(
         "job__name", "job", "report__step_ms", "finished_at"
@@ -88,6 +91,22 @@ def _step_time() -> Iterator[GaugeMetricFamily]:
         step.add_metric([name, str(job)], step_ms / 1000)
         measured.add_metric([name, str(job)], at.timestamp())
     yield from (step, measured)
+
+
+def _watched_jobs() -> Iterator[GaugeMetricFamily]:
+    labels = ("training_job", "id")
+    step = _gauge("live_step_seconds", "Step time of a watched job, while it makes steps.", *labels)
+    stepped = _gauge("last_step_timestamp_seconds", "When its last step ended.", *labels)
+    condition = _gauge("job_condition", "1 for the condition that it is in.", *labels, "condition")
+    for watch in live_watches():
+        names = [watch.job.name, str(watch.pk)]
+        for name in Condition:
+            condition.add_metric([*names, name.value], watch.condition is name)
+        if watch.live_step_ms:
+            step.add_metric(names, watch.live_step_ms / 1000)
+        if watch.stepped_at:
+            stepped.add_metric(names, watch.stepped_at.timestamp())
+    yield from (step, stepped, condition)
 
 
 def _operations() -> Iterator[GaugeMetricFamily]:

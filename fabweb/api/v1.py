@@ -14,6 +14,7 @@ from analysis.errors import InputError
 from fabweb import __version__
 from fabweb.api import apply, clusters, runs, sharing, team
 from fabweb.api.auth import VIEWER
+from fabweb.watch import api as watch
 
 
 class _Renderer(BaseRenderer):
@@ -35,6 +36,7 @@ api = NinjaAPI(
 for router in (
     clusters.router,
     runs.router,
+    watch.router,
     team.incidents,
     team.schedules,
     team.people,

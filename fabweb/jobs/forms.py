@@ -11,7 +11,15 @@ class JobForm(forms.ModelForm):
     class Meta:
         model = Job
         fields = [
-            *("name", "cluster", "scheduler_job", "node_list", "trace_pattern", "ranks_per_node", "dataset_path"),
+            *(
+                "name",
+                "cluster",
+                "scheduler_job",
+                "node_list",
+                "trace_pattern",
+                "ranks_per_node",
+                "dataset_path",
+            ),
             *("is_watched", "log_format", "log_path", "log_pattern", "dump_pattern", "patience_s"),
         ]
         widgets = {
@@ -28,8 +36,8 @@ class JobForm(forms.ModelForm):
             "scheduler_job": "Optional. Its id or name. The nodes then follow each of its attempts.",
             "node_list": "In the order of their ranks. Empty means the whole cluster.",
             "is_watched": "Shows step time live, and opens an incident for a lasting slowdown or a hang.",
-            "log_path": "As the nodes see it; of several matches, the newest. A Slurm job's is known already.",
-            "log_pattern": "A step's line, with {step} and one of {ms}, {s}, {rate} and {time}. * skips text.",
+            "log_path": "As the nodes see it; the newest match is read. Optional for a Slurm job.",
+            "log_pattern": "A step's line: {step}, and one of {ms}, {s}, {rate} or {time}. * skips text.",
             "dump_pattern": "Optional. Looked at when a watched job's steps stop.",
             "patience_s": "How long a slowdown or a hang must last. Make it longer than a checkpoint.",
             "trace_pattern": "A folder or a pattern, as the nodes see it. The wildcards * and ** work.",

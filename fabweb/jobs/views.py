@@ -19,7 +19,13 @@ from fabweb.shell.paging import page_of
 
 def job_list(request: HttpRequest) -> HttpResponse:
     return render(
-        request, "jobs/list.html", {"page": page_of(request, Job.objects.select_related("cluster", "watch").defer("watch__packed_series"))}
+        request,
+        "jobs/list.html",
+        {
+            "page": page_of(
+                request, Job.objects.select_related("cluster", "watch").defer("watch__packed_series")
+            )
+        },
     )
 
 

@@ -10,7 +10,7 @@ from fabweb.runs.models import Artifact, Run, State
 class StoredReportQuerySet(models.QuerySet["StoredReport"]):
     def finished(self) -> "StoredReportQuerySet":
         """A run that was cancelled just after it stored its report has no result."""
-        ended = self.filter(run__state__in=(State.SUCCEEDED, State.PARTIAL))
+        ended = self.exclude(step_ms=None).filter(run__state__in=(State.SUCCEEDED, State.PARTIAL))
         return ended.select_related("run__job", "artifact").defer("run__params", "run__result")
 
 
@@ -20,7 +20,7 @@ class StoredReport(models.Model):
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="report")
     artifact = models.OneToOneField(Artifact, models.CASCADE, related_name="+")
     cause = models.CharField(max_length=32)
-    step_ms = models.FloatField()
+    step_ms = models.FloatField(null=True)  # a hang's dumps hold no steps
     fixed_step_ms = models.FloatField(null=True)
     world_size = models.PositiveIntegerField(null=True)
     captured_at = models.DateTimeField(null=True)

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, cast
 
 from django.http import HttpRequest
 from django.utils import timezone
@@ -47,7 +47,7 @@ def job_history(request: HttpRequest, job: Job) -> dict[str, Any] | None:
             link=stored.run.get_absolute_url(),
             moment=timezone.localtime(stored.moment),
             world_size=stored.world_size,
-            step_ms=stored.step_ms,
+            step_ms=cast("float", stored.step_ms),
             fixed_step_ms=stored.fixed_step_ms,
             verdict=stored.cause_title,
         )

@@ -26,7 +26,7 @@ def save_report(context: "RunContext", report: Report) -> None:
             defaults={
                 "artifact": artifact,
                 "cause": report.verdict.cause,
-                "step_ms": report.step_ms,
+                "step_ms": report.step_ms if report.steps else None,
                 "fixed_step_ms": report.what_if.step_ms,
                 "world_size": report.world_size,
                 "captured_at": _plausible_moment(report.capture.started_at),

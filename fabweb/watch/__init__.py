@@ -1,0 +1,1 @@
+"""Jobs that are watched while they run."""

@@ -107,7 +107,9 @@ def _describe(path: str, mounts: List[Tuple[str, str]]) -> Optional[Dict[str, An
         status = os.fstat(file.fileno())
         head = file.read(SAMPLE_BYTES)
         is_dump = head[:1] == b"\x80" and b"pg_config" in head[:256]  # the Flight Recorder's pickle
-        if not (path.lower().endswith(TRACE_SUFFIXES) or head.lstrip().startswith((GZIP_MAGIC, b"{")) or is_dump):
+        if not (
+            path.lower().endswith(TRACE_SUFFIXES) or head.lstrip().startswith((GZIP_MAGIC, b"{")) or is_dump
+        ):
             return None
         file.seek(max(0, status.st_size - SAMPLE_BYTES))
         tail = file.read(SAMPLE_BYTES)

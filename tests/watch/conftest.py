@@ -1,0 +1,20 @@
+import pytest
+
+from fabweb.runs.models import State
+from fabweb.watch.models import Watch
+from tests.lab.records import execute
+from workers.tasks.watch import poll_job
+
+
+@pytest.fixture
+def poll(transactional_db):
+    """A worker's part: one poll, and the runs that it sets off."""
+
+    def poll(job):
+        poll_job(job.pk)
+        for run in job.runs.filter(state=State.QUEUED):
+            assert execute(run).has_result, run.summary
+        job.refresh_from_db()
+        return Watch.objects.get(job=job)
+
+    return poll

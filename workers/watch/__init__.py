@@ -1,0 +1,1 @@
+"""Reads a running job from its nodes. No Django."""

@@ -1,0 +1,103 @@
+"""Asks nodes for pieces of a job's files, and as few nodes as will do."""
+
+import posixpath
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from analysis.errors import InputError
+from workers.node import tail
+from workers.remote.errors import NodeError, Problem
+from workers.remote.fleet import Fleet
+from workers.remote.hosts import Host
+
+DEADLINE_S = 120
+MAX_TOTAL_BYTES = 1 << 30  # of one look at a job
+
+
+class Piece(msgspec.Struct, kw_only=True):
+    path: str
+    data: bytes
+    age_s: float  # since the file was last written
+    now: float  # by the node's clock
+    offset: int = 0  # where the next read begins
+    checksum: int = 0
+    continues: bool = True
+    is_open: bool = False
+    is_local: bool = True
+    host: str = ""  # empty for the login host
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def rank_and_attempt(self) -> str:
+        return ".".join(self.name.split(".")[:2])
+
+
+@dataclass
+class Files:
+    """`nodes` are by label, and in the order in which to try them."""
+
+    fleet: Fleet
+    nodes: dict[str, Host]
+    failures: dict[str, NodeError] = field(default_factory=dict)
+    _room: int = MAX_TOTAL_BYTES
+
+    async def ask(self, label: str, task: str, **args: Any) -> list[Piece]:
+        """A node that fails gives nothing, and is noted."""
+        host = self.nodes.get(label) if label else self.fleet.login
+        if host is None or label in self.failures:
+            return []
+        try:
+            async with self.fleet.launch(
+                host, tail.__name__, {"task": task, **args}, deadline_s=DEADLINE_S
+            ) as program:
+                return [self._unpacked(message, label) async for message in program.messages()]
+        except NodeError as error:
+            self.failures[label] = error
+        except (msgspec.ValidationError, zlib.error) as error:
+            self.failures[label] = NodeError(
+                host, Problem.PROGRAM_FAILED, f"Its answer is unreadable: {error}"
+            )
+        return []
+
+    async def ask_all(self, task: str, **args: Any) -> list[Piece]:
+        labels = {host: label for label, host in self.nodes.items()}
+        answers = await self.fleet.each(labels, lambda host: self.ask(labels[host], task, **args))
+        return [piece for answer in answers.values() if isinstance(answer, list) for piece in answer]
+
+    async def excerpts(
+        self, pattern: str, attempt: str = "", steps: Sequence[int] | None = None
+    ) -> list[Piece]:
+        """One for each rank, of the latest attempt unless another is named."""
+        args = {"pattern": pattern, "attempt": attempt, "steps": steps}
+        pieces = await self._gather("excerpts", lambda piece: piece.rank_and_attempt, **args)
+        latest = max((piece.rank_and_attempt.partition(".")[2] for piece in pieces), default="")
+        return [piece for piece in pieces if piece.rank_and_attempt.endswith(f".{latest}")]
+
+    async def dumps(self, pattern: str, max_age_s: float) -> list[Piece]:
+        return await self._gather("dumps", lambda piece: piece.name, pattern=pattern, max_age_s=max_age_s)
+
+    async def _gather(self, task: str, key: Callable[[Piece], str], **args: Any) -> list[Piece]:
+        """One host is enough where the files are on a shared file system."""
+        if pieces := await self.ask("", task, have=[], **args):
+            return pieces
+        pieces = await self.ask(next(iter(self.nodes), ""), task, have=[], **args) if self.nodes else []
+        if len(self.nodes) > 1 and all(piece.is_local for piece in pieces):
+            pieces += await self.ask_all(task, have=[key(piece) for piece in pieces], **args)
+        return sorted({key(piece): piece for piece in reversed(pieces)}.values(), key=key)
+
+    def _unpacked(self, message: Any, label: str) -> Piece:
+        piece = msgspec.convert(message, Piece)
+        inflater = zlib.decompressobj()
+        piece.data, piece.host = inflater.decompress(piece.data, self._room + 1), label
+        self._room -= len(piece.data)
+        if self._room < 0:
+            self._room = 0
+            raise InputError(f"One look at the job's files is past the limit of {MAX_TOTAL_BYTES >> 30} GiB.")
+        return piece
