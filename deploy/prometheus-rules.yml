@@ -25,6 +25,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.training_job }} steps 15% more slowly than it usually does."
+      - alert: WatchedJobHangs
+        expr: fabweb_job_condition{condition="hung"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.training_job }} has stopped stepping."
       - alert: FabwebNotChecking
         expr: fabweb_process_alive == 0 or absent(fabweb_process_alive)
         for: 5m

@@ -15,13 +15,17 @@ from fabweb.accounts.access import signed_in
 from fabweb.api.auth import ADMIN, OPERATOR
 from fabweb.api.form_bridge import checked, input_schema, output_schema, validated
 from fabweb.api.resources import add_cluster_settings, add_resource
+from fabweb.api.runs import RunOut
 from fabweb.clusters.forms import ClusterForm, LaunchProfileForm, ReplaceNodesForm
-from fabweb.clusters.models import Cluster, HostKey
+from fabweb.clusters.models import Cluster, HostKey, Node
+from fabweb.health.acceptance import cluster_checklist
 from fabweb.health.forms import NodeTypeForm, ProbeSettingsForm, SilenceForm
-from fabweb.health.models import FindingRecord, NodeType, ProbeSettings
+from fabweb.health.models import FindingRecord, NodeType, Probe, ProbeSettings
 from fabweb.health.overview import NodeState, node_states
+from fabweb.health.topology import topology_of
 from fabweb.slurm.forms import SchedulerForm
-from fabweb.slurm.models import Scheduler
+from fabweb.slurm.models import NodeStatus, Scheduler
+from fabweb.slurm.rotation import next_nodes, submit_batch
 
 router = Router(tags=["clusters"])
 
@@ -45,6 +49,8 @@ NodeFinding: Any = create_schema(
     exclude=["probe", "check_name", "silenced_severity", "evidence"],
     custom_fields=[("host", str, Field(alias="node.label")), ("evidence", list[str], [])],
 )
+ProbeOut: Any = create_schema(Probe, fields=["id", "run", "probed_at", "answered", "status"])
+SlurmNodeOut: Any = create_schema(NodeStatus, name="SlurmNode", fields=["node", "record", "tested_at"])
 
 
 class NodeOut(Schema):
@@ -128,3 +134,41 @@ def end_silence(request: HttpRequest, id: int) -> FindingRecord:
     record = get_object_or_404(FindingRecord, pk=id)
     record.silence(None)
     return record
+
+
+@router.get("/clusters/{int:id}/checklist")
+def read_checklist(request: HttpRequest, id: int) -> Any:
+    cluster = get_object_or_404(Cluster, pk=id)
+    return cluster_checklist(cluster, node_states(cluster))
+
+
+@router.get("/clusters/{int:id}/topology")
+def read_topology(request: HttpRequest, id: int) -> Any:
+    return topology_of(get_object_or_404(Cluster, pk=id))
+
+
+@router.get("/nodes/{int:id}/probes", response=list[ProbeOut])
+@paginate
+def list_probes(request: HttpRequest, id: int) -> QuerySet[Probe]:
+    return get_object_or_404(Node, pk=id).probes.defer("packed_facts", "packed_raw")
+
+
+@router.get("/probes/{int:id}")
+def read_probe(request: HttpRequest, id: int) -> Any:
+    """What the node printed, what that meant, and what was found."""
+    probe = get_object_or_404(Probe, pk=id)
+    return {"raw": probe.raw(), "facts": probe.facts(), "findings": probe.findings}
+
+
+@router.get("/clusters/{int:id}/slurm/nodes", response=list[SlurmNodeOut])
+@paginate
+def list_slurm_nodes(request: HttpRequest, id: int) -> QuerySet[NodeStatus]:
+    """Those whose turn it is to be tested come first."""
+    return NodeStatus.of(get_object_or_404(Cluster, pk=id))
+
+
+@router.post("/clusters/{int:id}/slurm/test-next", response={201: RunOut}, auth=OPERATOR)
+def test_next_nodes(request: HttpRequest, id: int) -> Any:
+    scheduler = get_object_or_404(Scheduler, cluster=id)
+    nodes = [status.node for status in next_nodes(scheduler)]
+    return Status(201, submit_batch(scheduler, nodes, signed_in(request)))

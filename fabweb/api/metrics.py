@@ -87,7 +87,7 @@ def _step_time() -> Iterator[GaugeMetricFamily]:
     for name, job, step_ms, at in Run.objects.filter(pk__in=latest).values_list(
         "job__name", "job", "report__step_ms", "finished_at"
     ):
-        assert at
+        assert at and step_ms is not None
         step.add_metric([name, str(job)], step_ms / 1000)
         measured.add_metric([name, str(job)], at.timestamp())
     yield from (step, measured)

@@ -10,7 +10,7 @@ from fabweb.clusters.models import Cluster
 from fabweb.jobs.models import Job
 from fabweb.runs.models import Run
 from fabweb.schedules.models import Schedule
-from tests.lab.records import execute
+from tests.lab.records import execute, register_lab
 from tests.shared_data import shared_path
 
 ADMIN_PATHS = re.compile(r"/(clusters(/999(/(launch|probe|slurm|changed|replaced)-.*)?)?|runs/999)$")
@@ -179,3 +179,23 @@ def test_metrics_need_a_token_and_leave_out_what_is_unknown(api, cluster, client
         'say "hi"',
         pytest.approx(report["step_ms"] / 1000, abs=1e-4),
     )
+
+
+def test_what_a_check_found_can_be_read_and_silenced(api, lab):
+    cluster = register_lab(lab)
+    lab.nodes[1].stop()
+    run = execute(
+        Run.objects.get(pk=api("POST", "/runs", {"kind": "check", "cluster": cluster.pk}).json()["id"])
+    )
+    path = f"/clusters/{cluster.pk}"
+    alive, dead = api("GET", f"{path}/nodes").json()["items"][:2]
+    assert dead["status"] == "critical"
+    [probe] = api("GET", f"/nodes/{alive['id']}/probes").json()["items"]
+    assert probe["run"] == run.pk
+    assert api("GET", f"/probes/{probe['id']}").json()["facts"]["system"]["kernel"]
+    assert len(api("GET", f"{path}/checklist").json()) == 7
+    assert api("GET", f"{path}/topology").json()["faulty_count"] == 0
+    [finding] = [
+        item for item in api("GET", f"{path}/findings").json()["items"] if item["node"] == dead["id"]
+    ]
+    assert api("PUT", f"/findings/{finding['id']}/silence", {"reason": "In repair."}).json()["silenced_until"]
