@@ -4,6 +4,7 @@ A rank that hangs or crashes is killed with its team, and the node stays usable 
 """
 
 import contextlib
+import ctypes
 import importlib
 import multiprocessing
 import multiprocessing.connection
@@ -21,6 +22,7 @@ __all__ = ["collectives", "main"]  # imported so that it travels with this progr
 LOG_HEAD_BYTES = 48 << 10  # NCCL names its transport as it starts
 LOG_TAIL_BYTES = 32 << 10
 LAST_WORDS_CHARS = 300
+PR_SET_PDEATHSIG = 1
 # torch aborts a rank whose NCCL peer has hung or died, so not every rank that crashes is the culprit.
 _ABORTED_FOR_A_PEER = re.compile(r"Watchdog caught collective operation timeout|remote process exited")
 
@@ -35,6 +37,7 @@ class RankProcess:
         self._pid = os.fork()
         if self._pid == 0:
             try:
+                _die_with_agent()
                 os.dup2(printed, 1)
                 os.dup2(printed, 2)
                 rank.serve(theirs, seat)
@@ -100,6 +103,12 @@ def _prepare(args: Dict[str, Any]) -> Dict[str, Any]:
         except (ImportError, OSError) as error:
             facts["missing"] = str(error)
     return dict(facts, nccl_tests=nccl_tests.find(args["nccl_tests"]))
+
+
+def _die_with_agent() -> None:
+    """The watchdog kills the group, but a rank must also go when the watchdog and the agent die together."""
+    with contextlib.suppress(AttributeError):  # only Linux has it
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
 def _import_torch() -> Any:
