@@ -44,7 +44,8 @@ def analyze(
     """Report on the job whose traces are among these files, folders and archives.
 
     A rank's host comes from its trace, else from `file_hosts` (the node that a file was fetched from),
-    else from `rank_hosts`. Raises InputError when no file is usable.
+    else from `rank_hosts`. A name in the traces of several nodes gives way to `file_hosts`.
+    Raises InputError when no file is usable.
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
     with tempfile.TemporaryDirectory(prefix="fabweb-") as scratch:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,7 @@ class File:
 @dataclass
 class Loaded:
     traces: list[RankTrace] = field(default_factory=list)
+    fetched_from: list[str | None] = field(default_factory=list)  # for each trace
     parquet: list[File] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)  # names
     problems: list[str] = field(default_factory=list)  # sentences
@@ -76,7 +78,19 @@ def load(
             total_bytes = max(sum(member.size_bytes for member in members), 1)
             limits |= {member: limit * member.size_bytes // total_bytes for member in members}
             files += members
+    if hosts:
+        loaded.traces = _placed(loaded)
     return loaded
+
+
+def _placed(loaded: Loaded) -> list[RankTrace]:
+    """A name that several nodes give themselves, as clones and containers do, tells none of them apart."""
+    pairs = list(zip(loaded.traces, loaded.fetched_from, strict=True))
+    nodes_by_name = Counter(name for name, _ in {(trace.host, node) for trace, node in pairs if node})
+    return [
+        replace(trace, host=node) if node and (not trace.host or nodes_by_name[trace.host] > 1) else trace
+        for trace, node in pairs
+    ]
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
@@ -131,6 +145,7 @@ def _read_all(files: Sequence[File], executor: Executor | None, loaded: Loaded) 
             match outcome:
                 case list():
                     loaded.traces += outcome
+                    loaded.fetched_from += [file.host] * len(outcome)
                 case str():
                     loaded.problems.append(outcome)
                 case _Content.ARCHIVE:
@@ -186,4 +201,4 @@ def _read(file: File) -> _Outcome:
         if (reader := reader_for(head)) is None:
             return _Content.FOREIGN
         traces: list[RankTrace] = reader.read(stream, file.name)
-    return [replace(trace, host=file.host) if file.host and not trace.host else trace for trace in traces]
+    return traces

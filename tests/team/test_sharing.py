@@ -75,6 +75,7 @@ def test_a_link_is_a_redacted_snapshot_until_it_expires_or_is_revoked(admin, clu
     def make_link():
         return admin.post(f"/incidents/{incident.pk}/share/", {"days": 1}).context["url"]
 
+    assert "Revoke" not in admin.get(f"/incidents/{incident.pk}/share/").text
     link = make_link()
     actions.comment(incident, "Written afterwards.", User.objects.get())
     page = own_bytes(Client().get(link))

@@ -11,7 +11,7 @@ from workers.tasks.context import Outcome, RunContext
 from workers.tasks.traces import collect
 
 SLOW_RANK = 2
-SLOW_READ_S = 0.08
+SLOW_READ_S = 0.2  # well above what a busy laptop adds by chance
 DEADLINE_S = 300
 
 

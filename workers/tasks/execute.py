@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from django.utils.module_loading import import_string
 
 from analysis.errors import InputError
 from analysis.findings import Finding, worst_severity
+from fabweb.health.models import NodeHealth
 from fabweb.home import home_folder
 from fabweb.runs import lifecycle
 from fabweb.runs.models import Run, RunFinding, State
@@ -78,11 +80,17 @@ def _conclude(context: RunContext, outcome: Outcome) -> None:
 
 
 def _store_findings(context: RunContext, findings: Sequence[Finding]) -> None:
-    nodes = {name: node for node in context.nodes.values() for name in (node.name, node.label)}
+    # A trace names a node by its own host name, which need not be the one that it was registered under.
+    reported = NodeHealth.objects.filter(node__in=context.run.nodes.values("node")).values_list(
+        "hostname", "node"
+    )
+    owners = Counter(hostname for hostname, _ in reported)
+    node_ids = {hostname: node_id for hostname, node_id in reported if hostname and owners[hostname] == 1}
+    node_ids |= {name: node.pk for node in context.nodes.values() for name in (node.name, node.label)}
     RunFinding.objects.bulk_create(
         RunFinding(
             run=context.run,
-            node=nodes.get(finding.host or ""),
+            node_id=node_ids.get(finding.host or ""),
             host=storable(finding.host or ""),
             code=finding.code,
             severity=finding.severity,

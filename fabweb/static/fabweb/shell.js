@@ -12,6 +12,7 @@ async function keepLive(element) {
       if (response.status === 204) return await replaceMain();
       const html = await response.text();
       if (response.ok && html !== shown) {
+        element.querySelectorAll(".chart").forEach((chart) => window.Plotly?.purge(chart));
         element.innerHTML = shown = html;
         drawCharts(element);
       }
@@ -25,6 +26,9 @@ async function replaceMain() {
   const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
   const main = page.querySelector("main");
   document.querySelector("main").replaceWith(main);
+  // Charts take their colours from the stylesheets, so those come first.
+  const pending = [...main.querySelectorAll("link[rel=stylesheet]")].filter((link) => !link.sheet);
+  await Promise.all(pending.map((link) => new Promise((resolve) => (link.onload = link.onerror = resolve))));
   // Parsed scripts are inert, so the new content's own are made again.
   for (const { src } of main.querySelectorAll("script[src]")) {
     main.append(Object.assign(document.createElement("script"), { src, async: false }));
