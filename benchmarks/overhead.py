@@ -11,7 +11,7 @@ from tests.lab.training.job import ALTERNATE_STEPS
 
 # Two ranks, so that each has a core. Compute is paced to make a step of about 50 ms.
 JOBS = {
-    "ddp": Job(world=2, compute_ms=42),  # 3 collectives a step
+    "ddp": Job(world=2, compute_ms=42),  # 2 collectives a step
     "fsdp": Job(world=2, compute_ms=15, parallel="fsdp"),  # 12
 }
 
