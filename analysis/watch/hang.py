@@ -21,6 +21,13 @@ class Wait:
     absent: frozenset[int]  # known not to have joined
     unseen: frozenset[int]  # members of which there is no file
 
+    @property
+    def is_for_unseen(self) -> bool:
+        """gloo's dumps do not list a group's members, but no rank waits alone."""
+        group = self.collective.operation.group
+        is_alone = len(self.waiting) == 1 and not (group and group.ranks)
+        return self.collective.is_finished is False and not self.absent and (bool(self.unseen) or is_alone)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hang:
@@ -47,7 +54,7 @@ def find_hang(
         and (rank in gave_up or at.idle_s is None or at.idle_s >= patience_s)
     }
     waits = list(_waits(positions, last_steps))
-    blocked = {rank for wait in waits if wait.absent for rank in wait.waiting}
+    blocked = {rank for wait in waits if wait.absent or wait.is_for_unseen for rank in wait.waiting}
     waits = sorted((wait for wait in waits if wait.waiting & sure), key=lambda wait: -len(wait.waiting))
     if not waits:
         return None
@@ -63,6 +70,8 @@ def find_hang(
             return None
         if culprits:
             return Hang(ranks=tuple(sorted(culprits)), wait=next(w for w in waits if w.absent & culprits))
+        if unseen := [wait for wait in waits if wait.is_for_unseen and wait.waiting & absent]:
+            return _by_absence(unseen[0])
         wait = next(wait for wait in waits if wait.absent)
         return Hang(ranks=tuple(sorted(wait.absent)), wait=wait, is_deadlock=True)
     return _with_nobody_behind(waits, stuck)
@@ -126,6 +135,11 @@ def _signature(call: Entered) -> tuple[int, int | None]:
     return -1 if kind.point_to_point else kind, call.operation.size_bytes if kind.label == "all_reduce" else 0
 
 
+def _by_absence(wait: Wait) -> Hang:
+    are_few = len(wait.unseen) <= len(wait.waiting)
+    return Hang(ranks=tuple(sorted(wait.unseen)) if are_few else (), wait=wait, by_absence=True)
+
+
 def _with_nobody_behind(waits: Sequence[Wait], stuck: Mapping[int, Position]) -> Hang | None:
     is_long = all(at.phase == "compute" and (at.idle_s or 0) >= BLIND_PATIENCE_S for at in stuck.values())
     for wait in sorted(waits, key=lambda wait: not wait.unseen):
@@ -136,8 +150,7 @@ def _with_nobody_behind(waits: Sequence[Wait], stuck: Mapping[int, Position]) ->
         if not (is_pending or is_long) or any(stuck[rank].has_exited for rank in wait.waiting):
             continue
         if wait.unseen:
-            are_few = len(wait.unseen) <= len(wait.waiting)
-            return Hang(ranks=tuple(sorted(wait.unseen)) if are_few else (), wait=wait, by_absence=True)
+            return _by_absence(wait)
         odd = {
             rank: other
             for rank in wait.waiting

@@ -176,6 +176,10 @@ def _call(entered: Entered) -> str:
     )
 
 
+def _unseen(hang: Hang) -> str:
+    return name_ranks(hang.wait.unseen) if hang.wait.unseen else "the rest of its group"
+
+
 def _summary(hang: Hang, traces: Mapping[int, RankTrace]) -> str:
     wait, call = hang.wait, _call(hang.wait.collective)
     waiter = traces[min(wait.waiting)].position
@@ -185,7 +189,7 @@ def _summary(hang: Hang, traces: Mapping[int, RankTrace]) -> str:
     waited = f"{waiting} waited" + (f" for {lapse(waiter.idle_s)}" if waiter.idle_s else "")
     if hang.by_absence:
         doubt = "" if hang.ranks else ", so the rank at fault cannot be named"
-        return f"{stopped}: {waited} in {call}, and there is no word from {name_ranks(wait.unseen)}{doubt}."
+        return f"{stopped}: {waited} in {call}, and there is no word from {_unseen(hang)}{doubt}."
     who = place([traces[rank] for rank in hang.ranks]) if hang.ranks else "others"
     if hang.mismatch:
         return f"{stopped}: {who} called {_call(hang.mismatch)}, where the rest called {call}."
@@ -219,7 +223,7 @@ def _next_step(hang: Hang) -> str:
     if hang.mismatch or hang.is_deadlock:
         return "Look for a branch that makes ranks call other collectives, or call them in another order."
     if hang.by_absence:
-        return f"Check that the nodes of {name_ranks(hang.wait.unseen)} are up, and get their files."
+        return f"Check that the nodes of {_unseen(hang)} are up, and get their files."
     if not hang.ranks:
         return "No rank is behind, so check the nodes' links and GPUs."
     return (

@@ -59,7 +59,9 @@ def _of_installation() -> Iterator[Named]:
         yield from ((name, "host"), (user, "user"))
     for job in Job.objects.all():
         yield from ((job.name, "job"), (job.trace_pattern, "path"), (job.dataset_path, "path"))
-        yield from ((job.scheduler_job, "job"), (job.log_path, "path"), (job.dump_pattern, "path"))
+        yield from ((job.log_path, "path"), (job.dump_pattern, "path"))
+        if not job.scheduler_job.isdecimal():  # a bare number would hide measurements too
+            yield job.scheduler_job, "job"
     yield from ((name, "schedule") for name in Schedule.objects.values_list("name", flat=True))
     for names in User.objects.values_list("username", "email", "first_name", "last_name"):
         yield from ((name, "user") for name in names)

@@ -50,6 +50,8 @@ def test_real_dumps_name_the_rank_that_stopped_and_not_the_one_that_it_holds_up(
     verdict = analyze(real / f"hung{suffix}").verdict
     assert (verdict.cause, verdict.ranks) == ("hang", (3,))
     assert analyze(real / f"healthy{suffix}").verdict.cause == "unknown"
+    without_it = analyze([real / f"hung{suffix}" / f"trace_{rank}" for rank in range(3)]).verdict
+    assert (without_it.cause, without_it.ranks) == ("hang", ())
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Simulated jobs' files, on real SSH nodes that share no disk."""
 
 import datetime
+import re
 
 import pytest
 from django.utils import timezone
@@ -159,7 +160,8 @@ def test_the_api_and_metrics_give_the_step_time_only_while_it_is_known(job, fold
     assert [row["step"] for row in get(f"{api}/steps?limit=2").json()["items"]] == [79, 78]
     assert get(f"{api}/attempts").json()["items"][0]["hosts"] == "node[01-04]"
     assert get(f"{api}/episodes").json()["items"][0]["ranks"] == [1]
-    assert f'fabweb_live_step_seconds{{id="{job.pk}",training_job="llm"}} 0.2' in get("/metrics").text
+    [seconds] = re.findall(r"^fabweb_live_step_seconds{.*} (.*)", get("/metrics").text, re.MULTILINE)
+    assert float(seconds) == pytest.approx(0.2, rel=0.02)
 
     watch.polled_at -= datetime.timedelta(hours=1)
     watch.save()

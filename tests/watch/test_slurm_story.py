@@ -16,6 +16,7 @@ from fabweb.runs.starting import order_run
 from tests.lab.records import execute
 from tests.lab.slurm import SlurmLab
 from tests.lab.slurm_records import register_slurm
+from tests.watch.simulated import SimulatedJob
 
 ONSET = 30
 SCRIPT = f"""
@@ -95,3 +96,36 @@ def test_a_job_is_followed_through_a_requeue_a_slowdown_and_a_stopped_rank(tmp_p
         lab.run(f"scancel {job_id}")
         lab.await_job(job_id, "CANCELLED")
         assert (poll(job).condition, job.episodes.count()) == ("ended", 2)
+
+
+def test_a_slurm_jobs_own_log_is_found_and_its_new_nodes_are_named(tmp_path, poll):
+    """The log is simulated, and its steps are slower after the requeue."""
+    script = "for n in $(seq 40); do echo step $n took $((${SLURM_RESTART_COUNT:-0} + 2)) s; done; sleep 600"
+    with SlurmLab(tmp_path / "lab", 2) as lab:
+        job_id = lab.await_job(lab.sbatch(script, "--requeue"))
+        log, fields = lab.shared / f"slurm-{job_id}.out", {"log_pattern": "step {step} took {s} s"}
+        job = Job.objects.create(
+            cluster=register_slurm(lab),
+            scheduler_job=job_id,
+            is_watched=True,
+            log_format="custom",
+            patience_s=30,
+            **fields,
+        )
+        eventually(lambda: log.exists() and "40 took 2" in log.read_text())
+        assert (poll(job).condition, poll(job).step_ms) == ("running", 2000)
+        lab.requeue(job_id, avoiding="node01")
+        eventually(lambda: "40 took 3" in log.read_text())
+        assert poll(job).condition == "slow"
+        assert "hosts (node01 \u2192 node02)" in Incident.objects.get().entries.get(kind="findings").text
+
+
+def test_recorder_files_on_a_nodes_own_disk_are_read_inside_the_job(tmp_path, poll):
+    with SlurmLab(tmp_path / "lab", 2) as lab:
+        job_id = lab.occupy("node[01-02]")
+        SimulatedJob([node.home / "traces" for node in lab.nodes], ago_s=0).run(20)
+        job = Job.objects.create(
+            cluster=register_slurm(lab), scheduler_job=job_id, is_watched=True, trace_pattern="~/traces"
+        )
+        assert (poll(job).condition, poll(job).step) == ("running", 19)
+        assert lab.run("squeue -h -t all -o %A") == job_id

@@ -26,8 +26,8 @@ STEP = re.compile(rb'\{"step":(\d+)')
 
 def main(args: Dict[str, Any], link: Link) -> Any:
     os.nice(19)
-    task = {"follow": follow, "excerpts": excerpts, "logs": logs, "dumps": dumps}[args.pop("task")]
-    for piece in task(**args):
+    tasks: Dict[str, Any] = {"follow": follow, "excerpts": excerpts, "logs": logs, "dumps": dumps}
+    for piece in tasks[args.pop("task")](**args):
         piece["data"] = base64.b64encode(zlib.compress(piece["data"], 1)).decode()
         link.send(dict(piece, now=time.time()))
 

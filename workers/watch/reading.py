@@ -45,11 +45,11 @@ class Memory(msgspec.Struct, kw_only=True):
     key: str = ""  # of the attempt that the last step is from
     last_step: int = -1
     heard_at: float | None = None  # when that step ended, by the worker's clock
-    running_since: float | None = None  # when Slurm was first seen to run it, after a wait or a suspension
+    running_since: float | None = None  # when Slurm started it, or was seen to have resumed it
     slurm_state: str = ""
     pause: str | None = None
     has_ended: bool = False
-    has_hang: bool = False  # so the ranks need not be asked again
+    has_hang: bool = False  # so its dumps need not be fetched again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +85,11 @@ class Poll:
     async def read(self) -> Reading:
         memory, slurm = self.memory, self.slurm
         state = f"{slurm.job_id}.{slurm.restarts} {slurm.state}" if slurm else "unknown"
-        was_unknown = not memory.slurm_state
+        resumes = memory.slurm_state.endswith("SUSPENDED")
         has_changed, memory.slurm_state = state != memory.slurm_state, state
         if slurm and slurm.is_running and has_changed:
             memory.has_ended, memory.pause, memory.has_hang = False, None, False
-            memory.running_since = slurm.started_at if was_unknown else time.time()
+            memory.running_since = time.time() if resumes else slurm.started_at
         if self.source.scheduler_job and not (has_changed or (slurm and slurm.is_running)):
             return self.reading  # its last words were read when it stopped
         if self.source.log_format:
