@@ -2,7 +2,7 @@
 
 import html
 import logging
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit, urlunsplit
 
 from fabweb.alerts.models import ChannelKind, Delivery
 
@@ -48,4 +48,4 @@ def _http_url(kind: str, destination: dict[str, str]) -> str:
         # Apprise's generic JSON, reshaped: its Slack plugin cannot reach a compatible server of one's own.
         options |= {":message": "text", ":title": "", ":type": "", ":version": "", ":attachments": ""}
     scheme = "jsons" if url.scheme == "https" else "json"
-    return f"{scheme}://{url.netloc}{url.path or '/'}?{urlencode(options, quote_via=quote)}"
+    return urlunsplit((scheme, url.netloc, url.path or "/", urlencode(options, quote_via=quote), ""))
