@@ -14,11 +14,13 @@ DEBIAN_PACKAGES = {
     "nft": "nftables",
     "ping": "iputils-ping",
     "redis-server": "redis-server",
+    "rsync": "rsync",
     "slurmctld": "slurmctld",
     "slurmd": "slurmd",
     "srun": "slurm-client",
     "ssh": "openssh-client",
     "sshd": "openssh-server",
+    "zstd": "zstd",
     "time": "time",
 }
 

@@ -59,6 +59,10 @@ class BuiltinSsh:
         self._idle: dict[Host, list[asyncssh.SSHClientConnection]] = defaultdict(list)
         self._idle_count = 0
 
+    @property
+    def private_key(self) -> asyncssh.SSHKey | None:
+        return self._private_key
+
     @contextlib.asynccontextmanager
     async def start(self, host: Host, command: str) -> AsyncIterator[Channel]:
         connection, login_ms = self._take_idle(host), None

@@ -14,6 +14,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import SSHCertificate, load_ssh_public_identity
 
 from workers.remote.errors import LoginError
+from workers.remote.hosts import SSH_PORT
 
 AGENT_TIMEOUT_S = 5
 _DENIAL = re.compile(r"(?:\S+@(\S+): )?Permission denied \(([^)]*)\)")
@@ -24,6 +25,8 @@ class Settings:
     """What `ssh -G` says that it would do for one host."""
 
     hostname: str
+    user: str
+    port: int
     is_proxied: bool
     is_strict: bool
     has_control_socket: bool
@@ -43,6 +46,8 @@ def read_settings(text: str) -> Settings:
     agent = "".join(values["identityagent"])
     return Settings(
         hostname="".join(values["hostname"]),
+        user="".join(values["user"]),
+        port=int("".join(values["port"]) or SSH_PORT),
         is_proxied=bool(values["proxyjump"] or values["proxycommand"]),
         is_strict=values["stricthostkeychecking"] in (["true"], ["yes"]),
         has_control_socket=bool(values["controlpath"]),

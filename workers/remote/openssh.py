@@ -88,6 +88,9 @@ class OpenSsh:
     async def close(self) -> None:
         """Every channel has ended its own process."""
 
+    async def settings(self, host: Host) -> Settings:
+        return await self._settings(_destination(host))
+
     async def _settings(self, target: list[str]) -> Settings:
         try:
             async with subprocess_channel([*self._ssh, "-G", *target]) as channel:

@@ -1,0 +1,79 @@
+"""What would make a copy fail, or surprise, found before it starts."""
+
+import shlex
+from collections.abc import Iterator
+
+from ..findings import Finding, Severity
+from ..wording import size
+from .evidence import Cargo, Destination, Evidence
+
+
+def copy_findings(evidence: Evidence) -> Iterator[Finding]:
+    for host, place, remarks in (
+        (evidence.source, evidence.cargo, evidence.cargo and _of_cargo(evidence.cargo)),
+        (
+            evidence.target,
+            evidence.destination,
+            evidence.destination and _of_place(evidence.destination, evidence),
+        ),
+    ):
+        for code, severity, summary, next_step in remarks or ():
+            subject = place.path if place else ""
+            yield Finding(
+                code=code, severity=severity, host=host, subject=subject, summary=summary, next_step=next_step
+            )
+
+
+def would_overwrite_source(evidence: Evidence) -> bool:
+    cargo, destination = evidence.cargo, evidence.destination
+    return bool(cargo and destination and cargo.identity in destination.lineage)
+
+
+Remark = tuple[str, Severity, str, str]
+
+
+def _of_cargo(cargo: Cargo) -> Iterator[Remark]:
+    if cargo.problem:
+        summary = f"It cannot be copied: {cargo.problem}."
+        yield "source-unreadable", Severity.CRITICAL, summary, "Check the path, and who may read it."
+    if cargo.outside_links:
+        summary = f"{cargo.outside_links:,} of its links point outside it, and are copied as links."
+        yield "source-links", Severity.WARNING, summary, "Copy what they point to as well."
+    if cargo.checkpoint_problem:
+        yield "checkpoint-unread", Severity.INFO, cargo.checkpoint_problem, "Is it still being written?"
+
+
+def _of_place(destination: Destination, evidence: Evidence) -> Iterator[Remark]:
+    needed_bytes = evidence.cargo.size_bytes if evidence.cargo else 0
+    if destination.problem:
+        yield "destination-unusable", Severity.CRITICAL, f"{destination.problem}.", "Name another folder."
+    elif not destination.exists:
+        advice = f"Make it there: mkdir -p {shlex.quote(destination.path)}"
+        yield "destination-missing", Severity.CRITICAL, "The folder does not exist.", advice
+    elif would_overwrite_source(evidence):
+        summary = "The copy would land on the source, or inside it: both hosts see the same files."
+        yield (
+            "destination-is-source",
+            Severity.CRITICAL,
+            summary,
+            "Use it where it is, or name another folder.",
+        )
+    elif not destination.is_writable:
+        summary = "This user may not write to the folder."
+        yield (
+            "destination-read-only",
+            Severity.CRITICAL,
+            summary,
+            "Change its owner or mode, or name another.",
+        )
+    elif destination.free_bytes < needed_bytes:
+        summary = f"It has {size(destination.free_bytes)} free, and the copy needs {size(needed_bytes)}."
+        yield "destination-full", Severity.CRITICAL, summary, "Free some room, or name another folder."
+    elif destination.has_namesake:
+        summary = "It already holds something of that name, which a copy overwrites."
+        yield (
+            "destination-taken",
+            Severity.INFO,
+            summary,
+            "If that is an unfinished copy, rsync completes it.",
+        )
