@@ -53,6 +53,8 @@ def run_case(name: str, case: Case, size_mb: int) -> bool:
     with contextlib.ExitStack() as stack:
         lab: Any = stack.enter_context(Lab(stack.enter_context(tempfile.TemporaryDirectory()), 2, True))
         source, target = lab.nodes
+        target.sshd_options = ["Subsystem sftp /usr/lib/openssh/sftp-server"]  # what scp speaks
+        target.restart()
         with open(source.home / FILE, "wb") as file:
             file.writelines(os.urandom(10**6) for _ in range(size_mb))
             os.fsync(file.fileno())
@@ -67,12 +69,12 @@ def run_case(name: str, case: Case, size_mb: int) -> bool:
         for plan in report.plans:
             estimate_s = plan.seconds or float("nan")
             if timings and estimate_s > LONGEST_RUNNER_UP_S:
-                print(f"  {plan.title:<18}estimate {estimate_s:6.1f} s, not run")
+                print(f"  {plan.kind:<9}estimate {estimate_s:6.1f} s, not run")
                 continue
             timings.append(timed_copy(lab, plan.steps, plan.verify))
             errors.append(estimate_s / timings[-1] - 1)
             print(
-                f"  {plan.title:<18}estimate {estimate_s:6.1f} s, took {timings[-1]:6.1f} s ({errors[-1]:+.0%})"
+                f"  {plan.kind:<9}estimate {estimate_s:6.1f} s, took {timings[-1]:.1f} s ({errors[-1]:+.0%})"
             )
         scp = Step(source.address, f"scp -S {source.bin}/ssh {FILE} {target.address}:")
         scp_s = timed_copy(lab, [scp], report.plans[0].verify)

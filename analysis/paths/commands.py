@@ -129,31 +129,33 @@ def _readable(word: str) -> str:
     return f'"{word}"' if "'" in word and not re.search(r'["$`\\!]', word) else quote(word)
 
 
+# A login costs a dozen round trips, so all are made at once: each receiver says where to go on from,
+# and the session that puts the file in its place is already waiting when the last stream ends.
 _FILE_STREAMS = r"""(
-  src() {{ {at_source}"$1"; }}
-  dst() {{ {at_target}"$1"; }}
-  stamp=$(src 'stat -c %s-%Y "$f"' </dev/null) || exit
-  size=${{stamp%%-*}}; bs=$(( (size / 1073741824 + 1) * 2097152 )); blocks=$((size / bs))
-  work="w=\$t.parts-$stamp; bs=$bs;"
-  marks=$(dst "$work"' mkdir -p "$w" && cd "$w" && touch data && ls' </dev/null) || exit
-  pids=() failed=
-  for k in $(seq {streams}); do
-    from=$(( blocks * (k - 1) / {streams} )); to=$(( blocks * k / {streams} ))
-    for mark in $marks; do [[ $mark == $k-* ]] && (( ${{mark#*-}} > from )) && from=${{mark#*-}}; done
-    count=$(( to - from + (k == {streams}) ))
-    ( set -o pipefail
-      src "dd if=\"\$f\" bs=$bs skip=$from count=$count iflag=fullblock status=none" </dev/null |
-      dst "$work k=$k; i=$from; to=$to;"' cd "$w" || exit
-        put() {{ LC_ALL=C dd of=data bs=$bs seek=$i count=1 iflag=fullblock conv=notrunc; }}
-        while [ $i -lt $to ]; do
-          case $(put 2>&1) in *"1+0 records out"*) i=$((i + 1)); : >$k-$i;; *) exit 1;; esac
-        done
-        put 2>/dev/null' ) &
-    pids+=($!)
-  done
-  for pid in "${{pids[@]}}"; do wait "$pid" || failed=1; done
-  [ -z "$failed" ] || {{ echo 'The copy was cut short. Run it again to resume.' >&2; exit 1; }}
-  dst "$work size=$size;"' [ $(stat -c %s "$w/data") = $size ] && mv -T "$w/data" "$t" && rm -r "$w"'
+  src() {{ {at_source}"$1" </dev/null; }}
+  dst() {{ {at_target}"w=\$t.parts-$stamp; bs=$bs; $1"; }}
+  stamp=$(src 'stat -c %s-%Y "$f"' | tail -n 1); [[ $stamp =~ ^[0-9]+-[0-9]+$ ]] || exit 1
+  size=${{stamp%-*}}; bs=$(( (size / 1073741824 + 1) * 2097152 )); blocks=$((size / bs))
+  stream() {{
+    to=$(( blocks * $1 / {streams} ))
+    coproc dst "i=$(( blocks * ($1 - 1) / {streams} )); to=$to;"' mkdir -p "$w" && cd "$w" || exit
+      while [ $i -lt $to ] && [ -e $i ]; do i=$((i + 1)); done; echo; echo from $i
+      put() {{ LC_ALL=C dd of=data bs=$bs seek=$i count=1 iflag=fullblock conv=notrunc; }}
+      while [ $i -lt $to ]; do
+        case $(put 2>&1) in *"1+0 records out"*) : >$i; i=$((i + 1));; *) exit 1;; esac
+      done
+      put 2>/dev/null'
+    receiver=$! pipe=${{COPROC[1]}} line=
+    until [[ $line =~ ^from\ [0-9]+$ ]]; do read -r line <&"${{COPROC[0]}}" || exit 1; done
+    from=${{line#from }}; count=$(( to - from + ($1 == {streams}) ))
+    src "dd if=\"\$f\" bs=$bs skip=$from count=$count iflag=fullblock status=none" >&"$pipe" || exit
+    exec {{pipe}}>&-; wait "$receiver"
+  }}
+  {{ pids=() result=whole
+    for k in $(seq {streams}); do stream "$k" & pids+=($!); done
+    for pid in "${{pids[@]}}"; do wait "$pid" || result=cut; done; echo "$result"
+  }} | dst "size=$size;"' read result && [ $result = whole ] && [ $(stat -c %s "$w/data") = $size ] &&
+    mv -T "$w/data" "$t" && rm -r "$w"' || {{ echo 'It was cut short. Run it again to resume.' >&2; exit 1; }}
 )"""
 
 _FOLDER_STREAMS = r"""(

@@ -52,6 +52,7 @@ class Dial:
     jump: str | None = None  # as ssh -J takes it
     stopped_at: Layer | None = None
     detail: str = ""
+    had_key: bool = True  # otherwise a failed login says nothing of the path
     address: str | None = None
     local_address: str | None = None
     route_mtu_bytes: int | None = None
@@ -68,6 +69,10 @@ class Dial:
     @property
     def is_open(self) -> bool:
         return self.stopped_at is None
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.stopped_at == Layer.LOGIN and not self.had_key
 
     @property
     def pings(self) -> ping.Ping | None:

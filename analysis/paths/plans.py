@@ -9,6 +9,7 @@ from shlex import quote
 from .checks import would_overwrite_source
 from .commands import Copy, Side, strip_optimizer
 from .evidence import Cargo, Dial, Evidence, Leg, Speed
+from .verdict import STREAMS_GAIN
 
 OPTIMIZER_KEY = r"(?i)(^|[._/])(optim(izers?)?|exp_avg|momentum_buffer)([._/\d]|$)|^opt(_state.*)?$"
 WORTH_COMPRESSING = 0.9  # weights come to about 0.92, which does not pay for the processor
@@ -91,6 +92,8 @@ def _ways(
     login_s = max(dial.login_ms or 0 for dial in used) / 1000
     rsync_s = login_s + RSYNC_ROUND_TRIPS * max(dial.rtt_ms or 0 for dial in used) / 1000
     single, several = (speed.single_gb_s, speed.several_gb_s) if speed else (0.0, 0.0)
+    if several < STREAMS_GAIN * single:
+        several = min(single, several)  # a smaller gain is noise, and splitting has costs of its own
 
     def plan(kind: str, title: str, command: str, gb_s: float, setup_s: float, resumes: bool) -> Plan:
         gb_s = min(gb_s, cargo.read_gb_s or gb_s)
@@ -110,7 +113,7 @@ def _ways(
                 yield plan("compressed", title, copy.tar(packing.tool), gb_s, login_s, False)
     if "gnu" in tools & evidence.surveys[runner].tools and cargo.size_bytes >= WORTH_SPLITTING_BYTES:
         if not cargo.is_folder:
-            logins = 1 + bool(dials[0]) + 2 * bool(dials[1])
+            logins = 2 * bool(dials[0]) + bool(dials[1])  # one after another
             yield plan("streams", "Several streams", copy.file_streams(), several, logins * login_s, True)
         elif has_rsync and cargo.files > 1:
             gb_s = min(several, single * cargo.size_bytes / max(1, cargo.heaviest_share_bytes))

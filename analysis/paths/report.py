@@ -8,11 +8,19 @@ from ..findings import Finding
 from ..tools.values import counted
 from ..wording import size
 from .checks import copy_findings
-from .evidence import Dial, Evidence, Layer
+from .evidence import Dial, Evidence, Layer, Matrix
 from .plans import WORTH_COMPRESSING, Plan, rank_plans
 from .verdict import Figures, Verdict, figures, judge, path_findings, rate
 
 LAYER_TITLES = ("Name lookup", "Route", "Ping", "TCP port", "SSH greeting", "SSH login")
+_STOP_NAMES = {
+    Layer.NAME: "the name",
+    Layer.ROUTE: "the route",
+    Layer.TCP: "the port",
+    Layer.SSH: "the greeting",
+    Layer.CLIENT: "its own ssh",
+    Layer.LOGIN: "the login",
+}
 LOGIN_NOTE = (
     "Each command is for bash on the host named, which needs your own login to the others: "
     "a key there, or ssh -A."
@@ -108,6 +116,25 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def matrix_rows(matrix: Matrix) -> list[tuple[str, list[Cell | None]]]:
+    """From each host to each. The diagonal is None."""
+    cells = {
+        (dial.caller, dial.called): Cell("critical", f"stops at {_STOP_NAMES[dial.stopped_at]}")
+        if dial.stopped_at
+        else Cell("ok", f"{figure(dial.rtt_ms or 0)} ms")
+        for dial in matrix.dials
+        if not dial.is_undecided
+    }
+    untried = Cell("unknown", "not tried")
+    return [
+        (
+            caller,
+            [None if called == caller else cells.get((caller, called), untried) for called in matrix.hosts],
+        )
+        for caller in matrix.hosts
+    ]
+
+
 def _cells(dial: Dial) -> list[Cell]:
     passed = {
         Layer.NAME: dial.address,
@@ -119,7 +146,7 @@ def _cells(dial: Dial) -> list[Cell]:
     stopped_at = Layer.LOGIN if dial.stopped_at == Layer.CLIENT else dial.stopped_at
     cells = [
         Cell("critical", f"stops: {dial.detail}")
-        if layer == stopped_at
+        if layer == stopped_at and not dial.is_undecided
         else Cell("ok" if text else "unknown", text or "not tried")
         for layer, text in passed.items()
     ]

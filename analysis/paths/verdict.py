@@ -53,7 +53,7 @@ _STOPS = {
     Layer.CLIENT: ("it has no ssh command", "Install OpenSSH's client on {caller}."),
     Layer.LOGIN: (
         "the login as {user} fails",
-        "Check that {called} allows this user and key from {caller}: AllowUsers, or from= in authorized_keys.",
+        "Check that {called} allows this user and key from {caller}: see AllowUsers and authorized_keys.",
     ),
 }
 
@@ -84,6 +84,12 @@ def judge(evidence: Evidence) -> Verdict:
     if dial is None:
         why = sentence(*evidence.failures.values())
         return Verdict(cause=Cause.UNKNOWN, summary=f"The path was not tried. {why}", next_step="")
+    if dial.is_undecided:
+        summary = (
+            f"The SSH port of {dial.called} answers {dial.caller}, but fabweb has no login to lend for it."
+        )
+        advice = "It needs a key or an agent that the host accepts, and Python there."
+        return Verdict(cause=Cause.UNKNOWN, summary=summary, next_step=advice)
     if dial.stopped_at:
         summary, advice = describe_stop(dial)
         summary = sentence("Blocked:", summary, _way_round(evidence))
@@ -193,7 +199,7 @@ def path_findings(evidence: Evidence, baseline_gb_s: float | None = None) -> Ite
 
 def matrix_findings(matrix: Matrix) -> Iterator[Finding]:
     for dial in matrix.dials:
-        if not dial.is_open:
+        if not dial.is_open and not dial.is_undecided:
             summary, advice = describe_stop(dial)
             yield Finding(
                 code=f"path-{Cause.BLOCKED}",

@@ -38,6 +38,8 @@ ADMINS_ONLY = {
     "clusters:replace",
     "slurm:limits",
     "health:settings",
+    "paths:trust",
+    "paths:distrust",
     "runs:delete",
 }
 

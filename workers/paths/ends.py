@@ -92,7 +92,7 @@ async def dial(
                 program.send(await signer.sign(request))
             answer = await program.result()
     given = {"caller": caller.label, "called": called.label, "user": logins[0].user, "jump": jump}
-    found = as_record(Dial, answer, caller.host, **given)
+    found = as_record(Dial, answer, caller.host, had_key=bool(signer.public_keys), **given)
     parse_host(found.name)  # it goes into printed commands, and a node supplied it
     return found
 

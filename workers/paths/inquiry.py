@@ -12,7 +12,7 @@ from analysis.errors import InputError
 from analysis.paths.evidence import Dial, Evidence, Leg, Matrix, Relay, Survey
 from workers.paths import ends
 from workers.paths.ends import End
-from workers.remote.errors import NodeError
+from workers.remote.errors import NodeError, Problem
 
 MAX_RELAYS = 16
 MAX_MATRIX_HOSTS = 24
@@ -35,6 +35,7 @@ class Inquiry:
     surveys: dict[str, Survey] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     _id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _rejecting: set[str] = field(default_factory=set)  # hosts that turned down the worker's own key
     _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(DIALS_AT_ONCE))
 
     async def path(self, request: Request) -> Evidence:
@@ -67,7 +68,6 @@ class Inquiry:
 
     async def matrix(self, hosts: Sequence[End]) -> Matrix:
         """Every host logs in to every other. No load is sent."""
-        check_matrix_size(len(hosts))
         await self._survey(hosts)
         self.stage(f"Trying {len(hosts) * (len(hosts) - 1)} directions")
         usable = [end for end in hosts if end.label in self.surveys]
@@ -81,6 +81,8 @@ class Inquiry:
                 self.surveys[end.label] = await ends.survey(end, self._id)
             except NodeError as error:
                 self.failures[end.label] = str(error)
+                if error.problem is Problem.KEY_REJECTED:
+                    self._rejecting.add(end.label)
 
         await asyncio.gather(*map(survey, hosts))
 
@@ -94,7 +96,8 @@ class Inquiry:
             return None
         try:
             async with self._slots:
-                return await ends.dial(caller, called, self.surveys.get(called.label), **options)
+                dial = await ends.dial(caller, called, self.surveys.get(called.label), **options)
+            return replace(dial, had_key=True) if called.label in self._rejecting else dial
         except NodeError as error:
             self.failures[caller.label] = str(error)
             return None
@@ -131,7 +134,7 @@ class Inquiry:
             return Leg(source=start.label, target=end.label, dial=dial) if dial and dial.is_open else None
 
         jump = None
-        for near, far, beyond in ((source, target, onward), (target, source, inward)):
+        for near, beyond in ((source, onward), (target, inward)):
             if not jump and beyond.caller == relay.label and (through := await self._open(near, relay)):
                 options = {"via": relay, "through": through, "name": (beyond.name, beyond.port)}
                 jump = await leg(source, target, near is source, **options)

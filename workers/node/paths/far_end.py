@@ -30,8 +30,9 @@ def machine() -> str:
 def count_arrivals(descriptor: int, mark: Callable[[float, int], object]) -> None:
     """Bytes are counted where they arrive, since a sender's buffers swallow megabytes that never left."""
     total, marked_at = 0, 0.0
-    for block in iter(lambda: os.read(descriptor, BLOCK_BYTES), b""):
-        total += len(block)
+    block = bytearray(BLOCK_BYTES)  # a fresh one for each read would cost more than the cipher
+    for size in iter(lambda: os.readv(descriptor, [block]), 0):
+        total += size
         now = time.monotonic()
         if now - marked_at >= MARK_EVERY_S:
             marked_at = now

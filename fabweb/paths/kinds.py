@@ -1,0 +1,11 @@
+from fabweb.paths.plans import plan_matrix, plan_path
+from fabweb.runs.registry import RunKind, register
+
+PATH, REACHABILITY = "path", "reachability"
+
+register(RunKind(PATH, "Path test", "workers.tasks.paths.measure_path", subject="cluster", plan=plan_path))
+register(
+    RunKind(
+        REACHABILITY, "Reachability", "workers.tasks.paths.try_all_pairs", subject="cluster", plan=plan_matrix
+    )
+)

@@ -1,0 +1,53 @@
+"""A run's measurements are kept as one JSON file, and judged each time that they are shown."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+from django.db import transaction
+from django.db.models import QuerySet
+
+from analysis.errors import InputError
+from analysis.paths.verdict import Cause
+from fabweb.paths.models import Baseline
+from fabweb.runs.models import Run
+
+MEASUREMENTS = "path"  # the artifact's role
+SOUND_CAUSES = (Cause.LATENCY, Cause.BANDWIDTH, Cause.DISK)
+
+Record = TypeVar("Record")
+
+
+def load_measurements(run: Run, kind: type[Record]) -> Record:
+    artifact = run.artifacts.filter(role=MEASUREMENTS).first()
+    if artifact is None:
+        raise InputError(f"The measurements of {run} are no longer kept.")
+    try:
+        with artifact.file.open("rb") as file:
+            return msgspec.json.decode(file.read(), type=kind)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"The measurements of {run} could not be read from storage: {error}") from None
+
+
+def baseline_of(run: Run) -> QuerySet[Baseline]:
+    """Of the run's path: one row, or none."""
+    return Baseline.objects.filter(source=run.params["source"], target=run.params["target"])
+
+
+@transaction.atomic
+def keep_as_baseline(run: Run, figures: Mapping[str, float]) -> None:
+    baseline_of(run).delete()
+    Baseline.objects.create(
+        source_id=run.params["source"],
+        target_id=run.params["target"],
+        run=run,
+        throughput_gb_s=figures["throughput_gb_s"],
+        rtt_ms=figures["rtt_ms"],
+        measured_at=run.created_at,
+    )
+
+
+def can_be_baseline(run: Run) -> bool:
+    """A lossy or blocked path is no standard to hold it to."""
+    ends = {run.params.get("source"), run.params.get("target")} - {None}
+    return run.result.get("cause") in SOUND_CAUSES and ends <= set(run.nodes.values_list("node", flat=True))

@@ -1,0 +1,82 @@
+import pytest
+
+from analysis.errors import InputError
+from fabweb.clusters.models import Cluster
+from fabweb.paths.models import Baseline
+from fabweb.runs.models import Run
+from fabweb.runs.starting import order_run
+from tests.lab.records import execute, register_lab
+from tests.lab.requirements import program
+
+
+@pytest.fixture
+def clusters(lab, transactional_db):
+    program("ssh")
+    east, west = register_lab(lab, "east"), register_lab(lab, "west")
+    east.set_nodes(lab.hosts[:2])
+    west.set_nodes(lab.hosts[2:])
+    return east, west
+
+
+def started(client, **form):
+    response = client.post("/paths/", form)
+    assert response.status_code == 302, response.content.decode()
+    return execute(Run.objects.first())
+
+
+@pytest.mark.slow
+def test_a_path_across_clusters_needs_an_admin_once_and_becomes_the_baseline(lab, clusters, client_as):
+    source, target = lab.nodes[0], lab.nodes[2]
+    (source.home / "<b>c.pt").write_bytes(b"weights")
+    form = {"source": source.address, "target": f"west/{target.address}", "file": "<b>c.pt", "folder": "gone"}
+    assert "An admin must first allow" in client_as("operator").post("/paths/", form).content.decode()
+    client_as("admin").post("/paths/trust/", {"first": clusters[1].pk, "second": clusters[0].pk})
+    run = started(client_as("operator"), **form)
+    assert run.state == "succeeded", run.summary
+    assert "destination-missing" in {finding.code for finding in run.findings.all()}
+    assert Baseline.objects.get().throughput_gb_s == run.figures["throughput_gb_s"] > 0
+    page = client_as("viewer").get(run.get_absolute_url()).content.decode()
+    assert "&lt;b&gt;c.pt" in page
+    assert "<b>c.pt" not in page
+    assert 'data-plan="tar"' in page
+    assert f"east/{source.address}" in client_as("viewer").get("/paths/").content.decode()
+
+
+@pytest.mark.slow
+def test_the_worker_pulls_and_is_held_to_a_baseline_that_can_be_moved(lab, clusters, client_as):
+    node = clusters[0].nodes.first()
+    Baseline.objects.create(source=node, throughput_gb_s=1000, rtt_ms=1, measured_at=clusters[0].created_at)
+    run = execute(
+        order_run("path", cluster=clusters[0], options={"source": node.name, "target": "worker"}).submit()
+    )
+    assert "path-slower" in {finding.code for finding in run.findings.all()}, run.summary
+    client_as("operator").post(f"/paths/runs/{run.pk}/baseline/")
+    assert Baseline.objects.get().run == run
+
+
+def test_the_matrix_shows_where_each_direction_stops(lab, clusters, client_as):
+    lab.nodes[1].add_tool("ssh", "echo 'Permission denied (publickey).' >&2; exit 255")
+    run = started(client_as("operator"), hosts="east/\nworker")
+    assert run.summary == "SSH is open in 3 of the 4 directions that were tried."
+    assert run.findings.get().node.name == lab.nodes[1].address
+    assert "stops at the login" in client_as("viewer").get(run.get_absolute_url()).content.decode()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "one host each"),
+        ({"source": "a", "target": "a"}, "the same"),
+        ({"source": "a", "target": "elsewhere"}, "not a node"),
+        ({"source": "a", "target": "north/b"}, "No cluster"),
+        ({"source": "a", "target": 5}, "as text"),
+        ({"source": "a", "target": "b", "file": "x\ny"}, "one line"),
+        ({"source": "a", "target": "b", "command": "id"}, "no option"),
+    ],
+)
+def test_bad_options_are_named(db, options, words):
+    cluster = Cluster.objects.create(name="east")
+    for name in "ab":
+        cluster.nodes.create(name=name)
+    with pytest.raises(InputError, match=words):
+        order_run("path", cluster=cluster, options=options)
