@@ -35,7 +35,7 @@ class Case:
 CASES = {
     "far": Case(size_mb=1000, gain_target=4, rtt_ms=200),
     "near": Case(size_mb=1000, gain_target=1),
-    "limited": Case(size_mb=125, gain_target=0.95, rate_mbit=200),  # both fill the link, so a tie is the best
+    "limited": Case(size_mb=125, gain_target=1, rate_mbit=200),
 }
 
 
@@ -65,7 +65,8 @@ def run_case(name: str, case: Case, size_mb: int) -> bool:
         report = examine(lab, source, target, file=FILE)
         print(f"{name}, {size_mb:,} MB, load {os.getloadavg()[0]:.1f}. {report.verdict.summary}", flush=True)
         give_user_a_key(lab)
-        timings, errors = [], []
+        timings: list[float] = []
+        errors = []
         for plan in report.plans:
             estimate_s = plan.seconds or float("nan")
             if timings and estimate_s > LONGEST_RUNNER_UP_S:

@@ -55,8 +55,12 @@ class Copy:
         return posixpath.basename(self.source.path)
 
     def rsync(self) -> str:
-        ends = f"{self.source.for_rsync(self.source.path)} {self.target.for_rsync(self.target.path + '/')}"
-        return f"{self._rsync} -a --progress {ends}"
+        if (
+            self.source.dial and "\\" in self.name
+        ):  # it rejects what it pulls under such a name, unless listed
+            listing = shlex.join(["printf", r"%s\0", f"./{self.name}"])
+            return f"{listing} | {self._rsync} -ar --progress {self._listed_ends}"
+        return f"{self._rsync} -a --progress {self.source.for_rsync(self.source.path)} {self._into_folder}"
 
     def tar(self, compressor: str | None = None) -> str:
         options = ["--no-unquote"] if "\\" in self.name else []
@@ -82,14 +86,21 @@ class Copy:
     def folder_streams(self) -> str:
         """The files are dealt out by size. A last rsync adds the rest, and decides whether it worked."""
         listing = f"{self._in_parent} && {self._find} -type f -printf '%s %p\\0'"
-        parent = self.source.for_rsync(posixpath.dirname(self.source.path) + "/")
-        target = self.target.for_rsync(self.target.path + "/")
         return _FOLDER_STREAMS.format(
             listing=self.source.run(listing),
-            share=f"{self._rsync} -pt --no-implied-dirs --from0 --files-from=- {parent} {target}",
+            share=f"{self._rsync} -pt --no-implied-dirs {self._listed_ends}",
             finish=self.rsync(),
             streams=STREAMS,
         )
+
+    @property
+    def _into_folder(self) -> str:
+        return self.target.for_rsync(self.target.path + "/")
+
+    @property
+    def _listed_ends(self) -> str:
+        parent = self.source.for_rsync(posixpath.dirname(self.source.path) + "/")
+        return f"--from0 --files-from=- {parent} {self._into_folder}"
 
     @property
     def _left_out(self) -> tuple[str, ...]:

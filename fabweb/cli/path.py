@@ -70,7 +70,7 @@ def _one_host(text: str) -> Host:
 
 async def _measure(args: argparse.Namespace, source: Host, target: Host) -> Evidence:
     file = checked_path(args.file)
-    hosts = {}
+    hosts: dict[tuple[str, int | None], Host] = {}
     for host in [source, target, *(parse_hosts(f"{args.via} {args.jump or ''} {LOCAL}"))]:
         hosts.setdefault((host.name, host.port), host)
     inquiry = (

@@ -23,7 +23,7 @@ from workers.remote.local import LocalShell
 PROGRAMS = "workers.node.paths"
 SURVEY_S, DIAL_S, FILES_S = 90.0, 240.0, 300.0
 READ_PASS_S = 1.0
-MIN_READ_S = 0.05  # a shorter read times the scheduler, not the disk
+MIN_READ_BYTES, MIN_READ_S = 8 << 20, 0.5  # a read short of both times the scheduler, not the disk
 MAX_PATH_CHARS = 1000
 
 Load = Literal["push", "pull"]
@@ -124,7 +124,7 @@ async def _read_gb_s(end: End, cargo: Cargo) -> float | None:
         return None
     passes = [one.cold for one in (test.sequential, test.small_files) if one]
     bulk = max(passes, key=lambda one: one.size_bytes, default=None)
-    return bulk.gb_s if bulk and bulk.seconds >= MIN_READ_S else None
+    return bulk.gb_s if bulk and (bulk.size_bytes >= MIN_READ_BYTES or bulk.seconds >= MIN_READ_S) else None
 
 
 async def look_at_destination(end: End, folder: str, name: str) -> Destination:

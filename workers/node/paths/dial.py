@@ -35,7 +35,7 @@ def main(args: Dict[str, Any], link: Link) -> Dict[str, Any]:
         if found.get("stopped_at") != "name":
             break
     with ThreadPoolExecutor(2) as pool:
-        pings = {}
+        pings: Dict[str, Any] = {}
         if args["thorough"] and "local_address" in found:
             pings["ping_output"] = pool.submit(layers.ping, found["address"])
             if found["route_mtu_bytes"]:

@@ -107,7 +107,7 @@ def _checkpoint(files: List[File], apart: List[File], is_folder: bool, optimizer
     ]
     if len(wanted) > MAX_CHECKPOINT_FILES:
         return {"checkpoint_problem": f"It has more than {MAX_CHECKPOINT_FILES:,} files of tensors."}
-    parts = []
+    parts: List[Dict[str, Any]] = []
     for _, name in wanted:
         try:
             parts += filter(None, [checkpoint.read(name, optimizer_key)])
