@@ -140,26 +140,27 @@ def _readable(word: str) -> str:
     return f'"{word}"' if "'" in word and not re.search(r'["$`\\!]', word) else quote(word)
 
 
+# The file is cut into about 128 blocks of n x 256 KiB, of which only the last is short.
 # A login costs a dozen round trips, so all are made at once: each receiver says where to go on from,
 # and the session that puts the file in its place is already waiting when the last stream ends.
 _FILE_STREAMS = r"""(
   src() {{ {at_source}"$1" </dev/null; }}
-  dst() {{ {at_target}"w=\$t.parts-$stamp; bs=$bs; $1"; }}
+  dst() {{ {at_target}"w=\$t.parts-$stamp; n=$n; $1"; }}
   stamp=$(src 'stat -c %s-%Y "$f"' | tail -n 1); [[ $stamp =~ ^[0-9]+-[0-9]+$ ]] || exit 1
-  size=${{stamp%-*}}; bs=$(( (size / 1073741824 + 1) * 2097152 )); blocks=$((size / bs))
+  size=${{stamp%-*}}; n=$(( size / 262144 / 128 + 1 )); blocks=$(( size / 262144 / n + 1 ))
   stream() {{
-    to=$(( blocks * $1 / {streams} ))
+    end=$(( blocks * $1 / {streams} )); to=$(( end - (end == blocks) ))
     coproc dst "i=$(( blocks * ($1 - 1) / {streams} )); to=$to;"' mkdir -p "$w" && cd "$w" || exit
       while [ $i -lt $to ] && [ -e $i ]; do i=$((i + 1)); done; echo; echo from $i
-      put() {{ LC_ALL=C dd of=data bs=$bs seek=$i count=1 iflag=fullblock conv=notrunc; }}
+      put() {{ LC_ALL=C dd of=data bs=256K seek=$((i * n)) count=$n iflag=fullblock conv=notrunc; }}
       while [ $i -lt $to ]; do
-        case $(put 2>&1) in *"1+0 records out"*) : >$i; i=$((i + 1));; *) exit 1;; esac
+        case $(put 2>&1) in *"$n+0 records out"*) : >$i; i=$((i + 1));; *) exit 1;; esac
       done
       put 2>/dev/null'
     receiver=$! pipe=${{COPROC[1]}} line=
     until [[ $line =~ ^from\ [0-9]+$ ]]; do read -r line <&"${{COPROC[0]}}" || exit 1; done
-    from=${{line#from }}; count=$(( to - from + ($1 == {streams}) ))
-    src "dd if=\"\$f\" bs=$bs skip=$from count=$count iflag=fullblock status=none" >&"$pipe" || exit
+    skip=$(( ${{line#from }} * n )); count=$(( end * n - skip ))
+    src "dd if=\"\$f\" bs=256K skip=$skip count=$count iflag=fullblock status=none" >&"$pipe" || exit
     exec {{pipe}}>&-; wait "$receiver"
   }}
   {{ pids=() result=whole

@@ -5,6 +5,7 @@ from fabweb.clusters.models import Cluster
 from fabweb.paths.models import Baseline
 from fabweb.runs.models import Run
 from fabweb.runs.starting import order_run
+from fabweb.sharing.export import export
 from tests.lab.records import execute, register_lab
 from tests.lab.requirements import program
 
@@ -38,7 +39,8 @@ def test_a_path_across_clusters_needs_an_admin_once_and_becomes_the_baseline(lab
     page = client_as("viewer").get(run.get_absolute_url()).content.decode()
     assert "&lt;b&gt;c.pt" in page
     assert "<b>c.pt" not in page
-    assert 'data-plan="tar"' in page
+    assert "tar -cf" in page
+    assert "tar -cf" not in export(run, redacted=True).body
     assert f"east/{source.address}" in client_as("viewer").get("/paths/").content.decode()
 
 
