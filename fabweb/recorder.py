@@ -165,7 +165,7 @@ def _never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             set_eval_frame(before)
 
-    skip_code(uncompiled.__code__)
+    skip_code(uncompiled.__code__)  # type: ignore[attr-defined]
     uncompiled._torchdynamo_disable = True  # type: ignore[attr-defined]
     return uncompiled
 

@@ -50,7 +50,7 @@ class _Inflated(io.RawIOBase):
             count = self._source.readinto(buffer)
         except EOFError:
             raise InputError(f"{self._name} is cut off: its compressed data ends early.") from None
-        except (OSError, zlib.error, igzip_lib.IsalError, lzma.LZMAError) as error:
+        except (OSError, zlib.error, igzip_lib.IsalError, lzma.LZMAError) as error:  # type: ignore[misc]
             raise InputError(f"{self._name} is damaged and cannot be decompressed: {error}.") from None
         self._read_bytes += count
         if self._limit_bytes is not None and self._read_bytes > self._limit_bytes:

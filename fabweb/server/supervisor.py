@@ -13,7 +13,7 @@ from typing import Self
 from analysis.errors import InputError
 from fabweb.home import home_folder
 
-STOP_GRACE_S = 8.0
+STOP_GRACE_S = 2.0  # a run that is cut short is taken up again once its lease has run out
 QUICK_DEATH_S = 20.0
 MAX_QUICK_DEATHS = 5  # a process that cannot start is reported, not started for ever
 

@@ -67,7 +67,8 @@ def _viewer_request() -> HttpRequest:
 
 def _stylesheets(page: BeautifulSoup) -> str:
     names = dict.fromkeys(
-        str(link["href"]).removeprefix(str(settings.STATIC_URL)) for link in page.select("link[rel=stylesheet]")
+        str(link["href"]).removeprefix(str(settings.STATIC_URL))
+        for link in page.select("link[rel=stylesheet]")
     )
     return "".join(Path(str(finders.find(name))).read_text(encoding="utf-8") for name in names)
 

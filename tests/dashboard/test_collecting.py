@@ -43,7 +43,10 @@ def test_the_page_and_the_library_agree(admin, job, traces):
     assert run.state == "succeeded"
     on_page, offline = load_report(run).to_json(), fabweb.analyze(traces).to_json()
     for report in (on_page, offline):  # only the server can add what it saw on the nodes
-        report["findings"] = [finding["summary"] for finding in report["findings"]]
+        report["findings"] = [
+            each["summary"] for each in report["findings"] if each["code"] != "late-rank-node"
+        ]
+        report["ranks"] = [rank | {"source": None} for rank in report["ranks"]]
         del report["verdict"]["next_step"]
     assert on_page == offline
     assert "Rank 2" in admin.get(run.get_absolute_url()).text

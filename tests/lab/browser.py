@@ -8,6 +8,9 @@ from tests.lab.requirements import program
 from tests.lab.server import PASSWORD, USERNAME
 
 RUN_TIMEOUT_MS = 240_000
+_LEADS_TO_A_PAGE = """control => control.href
+    ? !/download|[.](html|json|md|py)\\b/.test(control.href)
+    : control.type === "submit" && control.form?.checkValidity() && control.name !== "download" """
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -26,8 +29,11 @@ class Dashboard:
     def press(self, label):
         """A button or a link."""
         button = self.page.get_by_role("button", name=label, exact=True)
-        button.or_(self.page.get_by_role("link", name=label, exact=True)).first.click()
-        self.page.wait_for_load_state()
+        control = button.or_(self.page.get_by_role("link", name=label, exact=True)).first
+        with (
+            self.page.expect_navigation() if control.evaluate(_LEADS_TO_A_PAGE) else contextlib.nullcontext()
+        ):
+            control.click()
 
     def fill(self, fields):
         for label, value in fields.items():

@@ -6,35 +6,27 @@ import sqlite3
 import pytest
 
 from tests.lab.browser import open_dashboard
-from tests.lab.cluster import Lab
 from tests.lab.processes import wait_until
 from tests.lab.receivers import WebServer
 from tests.lab.server import PASSWORD, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-HEALTHY_MBIT, SLOW_MBIT = 400, 40
-
-
-@pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path / "lab", 4, namespaces=True) as lab:
-        for node in lab.nodes:
-            lab.network.limit_node(node.index, HEALTHY_MBIT)
-        yield lab
+SLOW_MBIT = 200
 
 
 def let_night_fall(dashboard, schedule_url):
     """Makes the schedule due, which beat then notices by itself, and follows the run that it starts."""
     with sqlite3.connect(dashboard.server.folder / "home" / "fabweb.sqlite3", timeout=30) as database:
         database.execute("UPDATE schedules_schedule SET next_run_at = '2020-01-01 00:00:00'")
-    has_fired = "SELECT next_run_at > '2021' FROM schedules_schedule"
+    has_fired = "SELECT next_run_at > '2021-01-01' FROM schedules_schedule"
     wait_until(lambda: database.execute(has_fired).fetchone()[0], "beat to fire the schedule", timeout_s=90)
     dashboard.page.goto(schedule_url)
     dashboard.page.get_by_role("link", name="Benchmark #").first.click()
     assert dashboard.await_run() == "succeeded"
 
 
-def test_from_a_nightly_check_to_a_verified_fix(lab, tmp_path):
+def test_from_a_nightly_check_to_a_verified_fix(namespace_lab, tmp_path):
+    lab = namespace_lab
     with WebServer() as hook, Server(tmp_path / "server") as server, open_dashboard(server) as dashboard:
         page = dashboard.page
         dashboard.register_cluster(lab)
@@ -49,7 +41,7 @@ def test_from_a_nightly_check_to_a_verified_fix(lab, tmp_path):
         dashboard.open("/schedules/new/")
         page.get_by_label("What to run").select_option("bench")
         page.get_by_label("Cluster", exact=True).select_option(label="lab")
-        dashboard.fill({"Name": "nightly", "Options": "collectives: [all_reduce]"})
+        dashboard.fill({"Name": "nightly", "Options": "collectives: [all_reduce]\nexpect_gb_s: 0.1"})
         dashboard.press("Save")
         schedule_url = page.url
 
@@ -75,7 +67,7 @@ def test_from_a_nightly_check_to_a_verified_fix(lab, tmp_path):
         dashboard.fill({"Comment": f"Reseated the cable of **{lab.nodes[2].address}** (node03)."})
         dashboard.press("Add comment")
 
-        lab.network.limit_node(2, HEALTHY_MBIT)
+        lab.network.heal(2)
         found = page.locator(".timeline > li", has_text="New or worse")
         found.get_by_role("button", name="Verify fix").click()
         page.locator(".timeline th", has_text="Before").wait_for(timeout=240_000)

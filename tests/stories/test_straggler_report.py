@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from tests.lab.browser import open_dashboard
+from tests.lab.cluster import Lab
 from tests.lab.jobs import train_on
 from tests.lab.server import Server
 from tests.lab.services import Postgres, Redis
@@ -12,10 +13,17 @@ from tests.lab.services import Postgres, Redis
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """Its nodes have run two real jobs, and each keeps its own rank's traces."""
+    with Lab(tmp_path_factory.mktemp("lab"), 4) as lab:
+        train_on(lab.nodes, "--out", "slow", "--compute-ms", "120", "--fault", "data:150:2")
+        train_on(lab.nodes, "--out", "healthy", "--compute-ms", "200")
+        yield lab
+
+
 @pytest.mark.parametrize("services", ["embedded", "redis-postgresql"])
 def test_the_straggler_is_named_and_a_healthy_job_is_not(services, lab, tmp_path):
-    train_on(lab.nodes, "--out", "slow", "--compute-ms", "120", "--fault", "data:150:2")
-    train_on(lab.nodes, "--out", "healthy", "--compute-ms", "200")
     with contextlib.ExitStack() as stack:
         environment = {}
         if services != "embedded":

@@ -4,15 +4,14 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('reports', '0001_initial'),
+        ("reports", "0001_initial"),
     ]
 
     operations = [
         migrations.AlterField(
-            model_name='storedreport',
-            name='step_ms',
+            model_name="storedreport",
+            name="step_ms",
             field=models.FloatField(null=True),
         ),
     ]
