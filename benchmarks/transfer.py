@@ -34,8 +34,8 @@ class Case:
 
 CASES = {
     "far": Case(size_mb=1000, gain_target=4, rtt_ms=200),
-    "near": Case(size_mb=1000, gain_target=1),
-    "limited": Case(size_mb=125, gain_target=1, rate_mbit=200),
+    "near": Case(size_mb=500, gain_target=1),
+    "limited": Case(size_mb=100, gain_target=1, rate_mbit=200),
 }
 
 

@@ -18,6 +18,7 @@ WORTH_STRIPPING = 0.05
 LONG_COPY_S = 60.0  # from here a cut is likely and dear enough to count against a plan that starts over
 STARTING_OVER = 1.25
 RSYNC_ROUND_TRIPS = 4  # versions, the file list, the request and the goodbye
+SPLITTING_S = 1.5  # many logins at once, and streams that end unevenly; seen in the transfer benchmark
 TORCH_START_S = 3.0
 
 
@@ -114,10 +115,11 @@ def _ways(
     if "gnu" in tools & evidence.surveys[runner].tools and cargo.size_bytes >= WORTH_SPLITTING_BYTES:
         if not cargo.is_folder:
             logins = 2 * bool(dials[0]) + bool(dials[1])  # one after another
-            yield plan("streams", "Several streams", copy.file_streams(), several, logins * login_s, True)
+            setup_s = logins * login_s + SPLITTING_S
+            yield plan("streams", "Several streams", copy.file_streams(), several, setup_s, True)
         elif has_rsync and cargo.files > 1:
             gb_s = min(several, single * cargo.size_bytes / max(1, cargo.heaviest_share_bytes))
-            setup_s = 2 * rsync_s + login_s * bool(dials[0])
+            setup_s = 2 * rsync_s + login_s * bool(dials[0]) + SPLITTING_S
             yield plan("streams", "Several streams", copy.folder_streams(), gb_s, setup_s, True)
 
 
