@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import ipaddress
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from analysis.errors import InputError
@@ -29,17 +30,26 @@ _KINDS_OF_FIELDS = {
     "attempt": "attempt",
     "switches": "switch",
 }
+_RAW_ROLES = ("input", "trace")
 _NAMED_RECORDS = {"Interface": "nic", "Process": "process", "GpuProcess": "process"}
 # Every machine has these, and hiding them would hide ordinary words.
 _EVERYWHERE = {"lo", "none", "overlay", "tmpfs", "python", "python3", "/"}
 
 
-def redactor_for(runs: Iterable[Run]) -> Redactor:
+def redactor_for(runs: Sequence[Run]) -> Redactor:
     """It knows the whole installation's names too, since a comment can mention any of them."""
     aliases = {node.label: node.name for node in Node.objects.all() if node.port}
     reported = list(NodeHealth.objects.exclude(hostname="").values_list("hostname", "node__name"))
     aliases |= {hostname: name for hostname, name in reported if hostname != name}
     named = [*_of_installation(), *(named for run in runs for named in _of_run(run))]
+    for record in (record for run in runs for record in _stored_records(run)):
+        texts = {key: value for key, value in record.items() if isinstance(value, str)}
+        # In these, a "source" is where a figure came from.
+        named += [
+            (texts[key], kind) for key, kind in _KINDS_OF_FIELDS.items() if key in texts.keys() - {"source"}
+        ]
+        if (name := texts.get("name") or texts.get("host")) and texts.get("hostname", name) != name:
+            aliases.setdefault(texts["hostname"], aliases.get(name, name))
     named += [(name, "host") for name in aliases]
     for name, kind in list(named):
         if kind == "host" and "." in name and not _is_address(name.partition(":")[0]):
@@ -70,13 +80,27 @@ def _of_installation() -> Iterator[Named]:
 def _of_run(run: Run) -> Iterator[Named]:
     yield from ((name, "host") for name in run.nodes.values_list("name", flat=True))
     yield from ((name, "host") for name in run.findings.values_list("host", flat=True))
-    for name in run.artifacts.filter(role__in=("input", "trace")).values_list("name", flat=True):
+    for name in run.artifacts.filter(role__in=_RAW_ROLES).values_list("name", flat=True):
         yield from ((name, "file"), (name.rpartition("/")[2], "file"))
     for probe in run.probes.defer("packed_raw"):
         yield from _of_record(probe.facts())
     with contextlib.suppress(InputError):  # it has no trace report
         report = load_report(run)
         yield from _of_record([*report.ranks, report.capture])
+
+
+def _stored_records(run: Run) -> Iterator[dict[str, Any]]:
+    """Every object in a run's settings and JSON results: a benchmark learns host names that no probe has."""
+    waiting: list[Any] = [run.params, run.result]
+    for artifact in run.artifacts.filter(name__endswith=".json").exclude(role__in=_RAW_ROLES):
+        with contextlib.suppress(OSError), artifact.file.open("rb") as file:  # a lost one is not shown either
+            waiting.append(json.load(file))
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            yield value
+        if isinstance(value, dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
 
 
 def _of_record(value: Any, kind: str | None = None) -> Iterator[Named]:
