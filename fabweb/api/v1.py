@@ -12,7 +12,7 @@ from ninja.renderers import BaseRenderer
 
 from analysis.errors import InputError
 from fabweb import __version__
-from fabweb.api import apply, clusters, runs, sharing, team
+from fabweb.api import apply, clusters, paths, runs, sharing, team
 from fabweb.api.auth import VIEWER
 from fabweb.watch import api as watch
 
@@ -37,6 +37,7 @@ for router in (
     clusters.router,
     runs.router,
     watch.router,
+    paths.router,
     team.incidents,
     team.schedules,
     team.people,

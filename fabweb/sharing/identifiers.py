@@ -25,7 +25,7 @@ Named = tuple[str, str]  # a name, and its kind
 _KINDS_OF_FIELDS = {
     **dict.fromkeys(("host", "hostname"), "host"),
     **dict.fromkeys(("uuid", "gpu_uuid", "serial"), "device"),
-    **dict.fromkeys(("source", "path", "mount_point"), "path"),
+    **dict.fromkeys(("source", "path", "file", "folder", "mount_point"), "path"),
     "user": "user",
     "attempt": "attempt",
     "switches": "switch",

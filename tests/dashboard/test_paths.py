@@ -2,6 +2,7 @@ import pytest
 
 from analysis.errors import InputError
 from fabweb.clusters.models import Cluster
+from fabweb.incidents.models import Incident
 from fabweb.paths.models import Baseline
 from fabweb.runs.models import Run
 from fabweb.runs.starting import order_run
@@ -29,7 +30,12 @@ def started(client, **form):
 def test_a_path_across_clusters_needs_an_admin_once_and_becomes_the_baseline(lab, clusters, client_as):
     source, target = lab.nodes[0], lab.nodes[2]
     (source.home / "<b>c.pt").write_bytes(b"weights")
-    form = {"source": source.address, "target": f"west/{target.address}", "file": "<b>c.pt", "folder": "gone"}
+    form = {
+        "source": source.address,
+        "target": f"west/{target.address}",
+        "file": "<b>c.pt",
+        "folder": "gone for good",
+    }
     assert "An admin must first allow" in client_as("operator").post("/paths/", form).content.decode()
     client_as("admin").post("/paths/trust/", {"first": clusters[1].pk, "second": clusters[0].pk})
     run = started(client_as("operator"), **form)
@@ -40,7 +46,10 @@ def test_a_path_across_clusters_needs_an_admin_once_and_becomes_the_baseline(lab
     assert "&lt;b&gt;c.pt" in page
     assert "<b>c.pt" not in page
     assert "tar -cf" in page
-    assert "tar -cf" not in export(run, redacted=True).body
+    assert "for good" in page
+    exported = export(run, redacted=True).body
+    assert "tar -cf" not in exported
+    assert "for good" not in exported
     assert f"east/{source.address}" in client_as("viewer").get("/paths/").content.decode()
 
 
@@ -62,6 +71,23 @@ def test_the_matrix_shows_where_each_direction_stops(lab, clusters, client_as):
     assert run.summary == "SSH is open in 3 of the 4 directions that were tried."
     assert run.findings.get().node.name == lab.nodes[1].address
     assert "stops at the login" in client_as("viewer").get(run.get_absolute_url()).content.decode()
+
+
+@pytest.mark.slow
+def test_a_scheduled_path_opens_an_incident_and_its_fix_is_verified(lab, clusters, admin):
+    source, target = lab.nodes[:2]
+    options = f"source: {source.address}\ntarget: {target.address}"
+    form = {"name": "p", "kind": "path", "cluster": clusters[0].pk, "cron": "0 2 * * *", "time_zone": "UTC"}
+    schedule_url = admin.post("/schedules/new/", form | {"options": options})["Location"]
+    source.add_tool("ssh", "echo 'Permission denied (publickey).' >&2; exit 255")
+    admin.post(schedule_url + "run/")
+    blocked, incident = execute(Run.objects.get()), Incident.objects.get()
+
+    (source.bin / "ssh").unlink()
+    admin.post("/incidents/verify/", {"incident": incident.pk, "run": blocked.pk})
+    repeated = execute(Run.objects.first())
+    assert repeated.figures["throughput_gb_s"] > 0
+    assert incident.entries.filter(kind="recovery", run=repeated).exists()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from fabweb.schedules.models import Schedule
 from tests.lab.records import execute, register_lab
 from tests.shared_data import shared_path
 
-ADMIN_PATHS = re.compile(r"/(clusters(/999(/(launch|probe|slurm|changed|replaced)-.*)?)?|runs/999)$")
+ADMIN_PATHS = re.compile(
+    r"/(clusters(/999(/(launch|probe|slurm|changed|replaced)-.*)?)?|runs/999|trusted-pairs.*)$"
+)
 ADMIN_READS = re.compile(r"/(channels|deliveries|users|invitations|audit)")
 
 
@@ -199,3 +201,12 @@ def test_what_a_check_found_can_be_read_and_silenced(api, lab):
         item for item in api("GET", f"{path}/findings").json()["items"] if item["node"] == dead["id"]
     ]
     assert api("PUT", f"/findings/{finding['id']}/silence", {"reason": "In repair."}).json()["silenced_until"]
+
+
+def test_two_clusters_are_trusted_and_distrusted(api, cluster):
+    other = Cluster.objects.create(name="beta")
+    api("POST", "/trusted-pairs", {"first": other.pk, "second": cluster.pk})
+    [pair] = api("GET", "/trusted-pairs").json()["items"]
+    assert (pair["first"], pair["second"]) == (cluster.pk, other.pk)
+    api("DELETE", f"/trusted-pairs/{pair['id']}")
+    assert api("GET", "/trusted-pairs").json()["count"] == 0
