@@ -6,6 +6,7 @@ from glob import glob
 
 DEBIAN_PACKAGES = {
     "chromium": "chromium",
+    "ethtool": "ethtool",
     "git": "git",
     "initdb": "postgresql",
     "ip": "iproute2",
