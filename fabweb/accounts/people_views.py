@@ -13,6 +13,7 @@ from fabweb.accounts.forms import InvitationForm, PersonForm
 from fabweb.accounts.links import invitation_path, reset_path
 from fabweb.accounts.models import Invitation, Role, User
 from fabweb.audit.recording import note
+from fabweb.shell.links import absolute_url
 
 
 @requires(Role.ADMIN)
@@ -20,7 +21,7 @@ def people(request: HttpRequest) -> HttpResponse:
     form = InvitationForm(request.POST or None)
     link = None
     if form.is_valid():
-        link = _absolute(request, invitation_path(form.instance))
+        link = absolute_url(request, invitation_path(form.instance))
         if settings.SENDS_EMAIL and form.instance.email:
             _mail_invitation(request, form.instance.email, link)
         form = InvitationForm()
@@ -38,7 +39,7 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
     person = get_object_or_404(User, pk=pk)
     if "reset" in request.POST:
         note(f"made a password reset link for {person}")
-        context = {"form": PersonForm(instance=person), "link": _absolute(request, reset_path(person))}
+        context = {"form": PersonForm(instance=person), "link": absolute_url(request, reset_path(person))}
         return render(request, "accounts/person.html", context)
     form = PersonForm(request.POST or None, instance=person)
     if form.is_valid():
@@ -52,10 +53,6 @@ def person(request: HttpRequest, pk: int) -> HttpResponse:
 def withdraw_invitation(request: HttpRequest, pk: int) -> HttpResponse:
     get_object_or_404(Invitation, pk=pk).delete()
     return redirect("accounts:people")
-
-
-def _absolute(request: HttpRequest, path: str) -> str:
-    return settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
 
 
 def _mail_invitation(request: HttpRequest, address: str, link: str) -> None:

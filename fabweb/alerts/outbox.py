@@ -1,7 +1,6 @@
 """Alerts are written as rows with the change that causes them, and sent afterwards, with retries."""
 
 import datetime
-from collections.abc import Iterable
 
 from django.conf import settings
 from django.utils import timezone
@@ -16,20 +15,21 @@ SENDING_LEASE = datetime.timedelta(minutes=2)  # after this, a sender that died 
 MAX_LINES = 20
 
 
-def alert(
-    title: str, lines: Iterable[str], severity: Severity, path: str, *, recovered: bool = False
-) -> None:
+def alert(title: str, lines: list[str], severity: Severity, path: str, *, recovered: bool = False) -> None:
     """A recovery goes to the channels that heard of the trouble, so it carries the trouble's severity."""
+    body = message_body(lines, path)
     channels = Channel.objects.filter(is_enabled=True)
     for channel in channels if severity == Severity.CRITICAL else channels.filter(only_critical=False):
-        queue_message(
-            channel, title, message_body(lines := list(lines), path), RECOVERED if recovered else severity
-        )
+        queue_message(channel, title, body, RECOVERED if recovered else severity)
+
+
+def first_lines(lines: list[str]) -> list[str]:
+    more = [f"and {len(lines) - MAX_LINES} more"] if len(lines) > MAX_LINES else []
+    return [*lines[:MAX_LINES], *more]
 
 
 def message_body(lines: list[str], path: str) -> str:
-    more = [f"and {len(lines) - MAX_LINES} more"] if len(lines) > MAX_LINES else []
-    return "\n".join([*lines[:MAX_LINES], *more, "", settings.BASE_URL + path])
+    return "\n".join([*first_lines(lines), "", settings.BASE_URL + path])
 
 
 def queue_message(channel: Channel, title: str, body: str, severity: str) -> Delivery:

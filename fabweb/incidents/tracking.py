@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from django.db import transaction
 
 from analysis.findings import Severity
-from fabweb.alerts.outbox import MAX_LINES, alert
+from fabweb.alerts.outbox import alert, first_lines
 from fabweb.clusters.models import Cluster
 from fabweb.incidents.actions import attach, set_status
 from fabweb.incidents.evidence import judged_nodes, problems
@@ -71,7 +71,7 @@ def _report(
     elif severity.weight > Severity(incident.severity).weight:
         incident.severity = severity
         incident.save(update_fields=["severity"])
-    incident.entries.create(kind=EntryKind.FINDINGS, text=_listed(lines), run=run)
+    incident.entries.create(kind=EntryKind.FINDINGS, text="\n".join(first_lines(lines)), run=run)
     if incident.status == Status.RECOVERED:
         set_status(incident, Status.OPEN, None)
     incident.nodes.add(*(finding.node_id for finding in news if finding.node_id))
@@ -97,14 +97,9 @@ def _note_recovery(incident: Incident, gone: list[TrackedFinding], run: Run | No
     incident.refresh_from_db()
     lines = [row.text for row in gone]
     TrackedFinding.objects.filter(pk__in=[row.pk for row in gone]).delete()
-    incident.entries.create(kind=EntryKind.RECOVERY, text=_listed(lines), run=run)
+    incident.entries.create(kind=EntryKind.RECOVERY, text="\n".join(first_lines(lines)), run=run)
     if incident.status != Status.RESOLVED and not incident.tracked.exists():
         set_status(incident, Status.RECOVERED, None)
         lines = [f"No longer reported: {line}" for line in lines]
         severity = Severity(incident.severity)
         alert(f"Recovered: incident {incident}", lines, severity, incident.get_absolute_url(), recovered=True)
-
-
-def _listed(lines: list[str]) -> str:
-    more = [f"and {len(lines) - MAX_LINES} more"] if len(lines) > MAX_LINES else []
-    return "\n".join([*lines[:MAX_LINES], *more])

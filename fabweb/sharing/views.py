@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -15,6 +14,7 @@ from fabweb.runs.models import Run
 from fabweb.sharing.export import Export, export
 from fabweb.sharing.forms import LinkForm
 from fabweb.sharing.models import ShareLink
+from fabweb.shell.links import absolute_url
 from fabweb.tokens import digest
 
 SUBJECTS: dict[str, Any] = {"runs": Run, "incidents": Incident}
@@ -36,7 +36,7 @@ def share(request: HttpRequest, noun: str, pk: int) -> HttpResponse:
         _, path = ShareLink.make(
             subject, redacted=redacted, days=form.cleaned_data["days"], user=signed_in(request)
         )
-        url = settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
+        url = absolute_url(request, path)
     links = (
         subject.share_links.filter(expires_at__gt=timezone.now()).select_related("created_by").defer("body")
     )
