@@ -30,7 +30,7 @@ format: .venv/installed-dev ## Rewrite the code in the project's style
 	$(BIN)/ruff format .
 
 bench: .venv/installed-dev ## Run one of benchmarks/, such as NAME=speed
-	@test -n "$(NAME)" || { echo "Choose one with NAME=:"; grep -l __main__ benchmarks/*.py | sed 's,.*/,  ,; s,\.py,,'; exit 2; }
+	@test -n "$(NAME)" || { echo "Choose one with NAME=:"; grep -rl --include='*.py' __main__ benchmarks | cut -d/ -f2 | sed 's,^,  ,; s,\.py,,' | sort; exit 2; }
 	$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
 
 .venv/installed: pyproject.toml requirements.txt

@@ -1,12 +1,13 @@
 """How close the step predicted for a repaired fabric comes to a rerun: `python -m benchmarks.repair`.
 
 Each case slows links in the namespace lab, trains a real gloo job over them, and diagnoses it without
-telling the product. It then mends the links and trains again. Needs root.
+telling the product. It then mends the links and trains three times more. Needs root.
 """
 
 import argparse
 import asyncio
 import json
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from workers.chain.investigation import Investigation, Request
 
 TARGET = 0.10
 NODES = 4
+RERUNS = 3  # one alone can be further from the next than the target allows
 JOB = "--steps 30 --compute-ms 80 --width 256"
 
 
@@ -66,7 +68,7 @@ def main() -> int:
     numbers = range(1, len(CASES) + 1)
     parser.add_argument("--case", type=int, action="append", choices=numbers, help="by default all")
     chosen = parser.parse_args().case or numbers
-    print(f"{'case':<40}{'verdict':<15}{'faulty':>10}{'predicted':>11}{'rerun':>10}{'error':>8}")
+    print(f"{'case':<40}{'verdict':<15}{'faulty':>10}{'predicted':>11}{'rerun':>10}{'error':>8}  reruns")
     met = sum(run_case(CASES[number - 1]) for number in chosen)
     print(f"{met} of {len(chosen)} were diagnosed as fabric and predicted within {TARGET:.0%} of the rerun.")
     return 0 if met == len(chosen) else 1
@@ -84,11 +86,13 @@ def run_case(case: Case) -> bool:
         )
         verdict = diagnose(report, evidence).verdict
         mend(lab, case)
-        rerun_ms = train(lab, case, Path(scratch, "rerun"))
+        reruns_ms = sorted(train(lab, case, Path(scratch, f"rerun{number}")) for number in range(RERUNS))
+    rerun_ms = statistics.median(reruns_ms)
     predicted_ms = verdict.fixed_step_ms or float("nan")
     error = predicted_ms / rerun_ms - 1
+    spread = f"{reruns_ms[0]:.0f} to {reruns_ms[-1]:.0f} ms"
     times = f"{faulty_ms:>7.1f} ms{predicted_ms:>8.1f} ms{rerun_ms:>7.1f} ms"
-    print(f"{case.name:<40}{verdict.conclusion:<15}{times}{error:>+8.1%}", flush=True)
+    print(f"{case.name:<40}{verdict.conclusion:<15}{times}{error:>+8.1%}  {spread}", flush=True)
     return verdict.conclusion == "fabric" and abs(error) <= TARGET
 
 

@@ -1,8 +1,11 @@
 """FABWEB_HOME: the one folder that holds an installation's state."""
 
+import contextlib
+import errno
 import os
 import secrets
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -21,8 +24,21 @@ def home_folder(*parts: str) -> Path:
             folder /= part
             folder.mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder} cannot be made: {error.strerror}. Set FABWEB_HOME elsewhere.") from None
+        raise InputError(f"{folder} cannot be made: {error.strerror}. Set FABWEB_HOME elsewhere.") from error
     return folder
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """As the system, SQLite or PostgreSQL says it, behind whichever errors it caused."""
+    while error:
+        if (
+            getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            or getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
+            or getattr(error, "sqlstate", None) == "53100"
+        ):
+            return True
+        error = error.__cause__
+    return False
 
 
 def secret(name: str) -> str:
@@ -31,12 +47,32 @@ def secret(name: str) -> str:
         return given
     path = home_folder("keys") / name
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-            draft.write(secrets.token_urlsafe(48))
-            draft.flush()
-            os.fsync(draft.fileno())
-            try:
-                os.link(draft.name, path)
-            except FileExistsError:
-                return secret(name)  # another process started at the same moment, and won
+        # A link fails where another process started at the same moment, and won.
+        with _drafted(new_secret()) as draft, contextlib.suppress(FileExistsError):
+            os.link(draft, path)
     return path.read_text().strip()
+
+
+def new_secret() -> str:
+    return secrets.token_urlsafe(48)
+
+
+def keep_secret(name: str, text: str) -> None:
+    with _drafted(text) as draft:
+        draft.replace(home_folder("keys") / name)
+    folder = os.open(home_folder("keys"), os.O_RDONLY)
+    os.fsync(folder)  # the database may be about to depend on this file
+    os.close(folder)
+
+
+@contextlib.contextmanager
+def _drafted(text: str) -> Iterator[Path]:
+    descriptor, name = tempfile.mkstemp(dir=home_folder("keys"))
+    try:
+        with open(descriptor, "w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)

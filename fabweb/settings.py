@@ -12,7 +12,16 @@ from urllib.parse import unquote, urlsplit
 import dj_database_url
 
 import analysis
+from analysis.errors import InputError
 from fabweb.home import home_folder, secret
+
+
+def _whole_number(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip() or str(default)
+    if not (text.isdecimal() and len(text) <= 5):
+        raise InputError(f"{name} is {text[:40]!r}, which is not a whole number below 100,000.")
+    return int(text)
+
 
 PACKAGE = Path(__file__).parent
 _plotly = importlib.util.find_spec("plotly")
@@ -32,7 +41,10 @@ if PUBLIC_URL:
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https://"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
-    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]  # monitors often go past the proxy
+    SECURE_HSTS_SECONDS = 180 * 86_400  # under the year that would let browsers' preload lists take it
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 # Cookies ignore ports, and other Django sites on localhost use the default names.
 SESSION_COOKIE_NAME = "fabweb_session"
 CSRF_COOKIE_NAME = "fabweb_csrf"
@@ -55,6 +67,7 @@ FEATURE_APPS = [
 ]
 INSTALLED_APPS = [
     *(f"fabweb.{app}" for app in ["shell", "accounts", "clusters", "jobs", "runs", "demo", *FEATURE_APPS]),
+    "fabweb.retention",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -114,9 +127,14 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "transaction_mode": "IMMEDIATE",  # writers queue, where they would otherwise fail at once
         "timeout": 30,
     }
+else:
+    DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
+    DATABASES["default"]["OPTIONS"]["application_name"] = "fabweb"  # by which a restore sees other machines
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = os.environ.get("REDIS_URL", "")
+VISIBILITY_TIMEOUT_S = _whole_number("FABWEB_VISIBILITY_TIMEOUT_S", 3600)
+KEEP_RAW_DAYS = _whole_number("FABWEB_KEEP_RAW_DAYS", 90)
 
 STORAGES = {
     "default": json.loads(os.environ.get("FABWEB_STORAGE") or "null")

@@ -16,3 +16,4 @@ urlpatterns = [
     # A feature adds to the pages of several nouns, so it spells out its whole paths.
     *(path("", include(f"fabweb.{app}.urls")) for app in settings.FEATURE_APPS),
 ]
+handler500 = "fabweb.shell.views.server_error"

@@ -1,7 +1,7 @@
 """The step with the fabric repaired: the recorded steps, with transfers as fast as sound links make them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..bench.report import BenchReport, Cause
@@ -9,7 +9,7 @@ from ..traces.report import Report, gpu_hours_per_day
 from .evidence import Evidence
 from .replay import bus_bytes
 from .wording import listed
-from .workload import workload_of
+from .workload import JobCollective, workload_of
 
 LOCAL_FAULTS = (Cause.SLOW_NODE, Cause.SLOW_LINK, Cause.SLOW_GROUP)
 
@@ -75,19 +75,30 @@ def predict_repair(report: Report, evidence: Evidence) -> Repair | None:
 
 def _sound_rate(report: Report, evidence: Evidence, benchmark: BenchReport) -> tuple[float | None, str]:
     """Small collectives never reach a link's rate, so the job's own are the best measure there is."""
-    sound = evidence.sound_replay
-    if sound and sound.busbw_gb_s:
-        return sound.busbw_gb_s, f"its own collectives, replayed on {listed(sound.hosts)}"
+    latencies_ms = (
+        {each.job: each.latency_ms for each in evidence.replay.collectives} if evidence.replay else {}
+    )
+    if (sound := evidence.sound_replay) and sound.collectives:
+        times_ms = {each.job: each.time_ms for each in sound.collectives}
+        return _rate_gb_s(times_ms, latencies_ms), f"its own collectives, replayed on {listed(sound.hosts)}"
     if benchmark.verdict.cause == Cause.ALL_SLOW or not benchmark.usual_busbw_gb_s:
         if not benchmark.expected:
             return None, ""
         link_gb_s, basis = benchmark.expected.busbw_gb_s, f"an expected {benchmark.expected.explanation}"
     else:
         link_gb_s, basis = benchmark.usual_busbw_gb_s, "the benchmark's sound pairs"
-    collectives = workload_of(report, {}).collectives
+    collectives = list(latencies_ms) or workload_of(report, {}).collectives
     latency_us = benchmark.main_sweep and benchmark.main_sweep.fit_latency_us
-    if not collectives or not latency_us:
+    latencies_ms = {job: latencies_ms.get(job) or (latency_us or 0) / 1000 for job in collectives}
+    if not any(latencies_ms.values()):
         return link_gb_s, basis
-    moved = bus_bytes(collectives)
-    latency_ns = sum(each.calls_per_step for each in collectives) * latency_us * 1e3
-    return moved / (latency_ns + moved / link_gb_s), f"{basis}, with the measured latency"
+    times_ms = {job: bus_bytes([job]) / job.calls_per_step / link_gb_s / 1e6 for job in collectives}
+    return _rate_gb_s(times_ms, latencies_ms), f"{basis}, with the measured latency"
+
+
+def _rate_gb_s(
+    times_ms: Mapping[JobCollective, float], latencies_ms: Mapping[JobCollective, float | None]
+) -> float:
+    """No call beats an empty one among all its ranks. Latency is not added, since a ring's hops overlap."""
+    step_ms = sum(job.calls_per_step * max(ms, latencies_ms.get(job) or 0) for job, ms in times_ms.items())
+    return bus_bytes(list(times_ms)) / step_ms / 1e6

@@ -21,6 +21,7 @@ MIN_COMPUTE_MS = 1.0  # shorter products time the launch, and not the device
 class ReplayedCollective:
     job: JobCollective
     measured: Measurement
+    latency_ms: float | None = None  # of the same call with next to no bytes
 
     @property
     def time_ms(self) -> float:

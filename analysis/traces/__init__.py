@@ -40,16 +40,18 @@ def analyze(
     executor: Executor | None = None,
     file_hosts: Mapping[Path, str] | None = None,
     rank_hosts: Mapping[int, str] | None = None,
+    scratch: Path | None = None,
 ) -> Report:
     """Report on the job whose traces are among these files, folders and archives.
 
     A rank's host comes from its trace, else from `file_hosts` (the node that a file was fetched from),
     else from `rank_hosts`. A name in the traces of several nodes gives way to `file_hosts`.
+    Archives are unpacked under `scratch`, by default the system's temporary folder.
     Raises InputError when no file is usable.
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-    with tempfile.TemporaryDirectory(prefix="fabweb-") as scratch:
-        loaded = load(given, Path(scratch), executor, file_hosts or {})
+    with tempfile.TemporaryDirectory(prefix="fabweb-", dir=scratch) as folder:
+        loaded = load(given, Path(folder), executor, file_hosts or {})
         if loaded.parquet and not loaded.traces:
             return _analyze_parquet(loaded)
     if not loaded.traces:

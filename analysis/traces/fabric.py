@@ -75,8 +75,11 @@ def measure_fabric(job: Job, layout: Layout, traffic: Traffic, replay: Replay) -
     transfer = replay.load[Phase.COMMUNICATION]
     exposed = traffic.exposed_by_share
     left = exposed / exposed[-1] if exposed[-1] else np.array(TRANSFER_SHARES)
+    exposed_ms = float(transfer.mean(dtype=float))
+    stagger_ms = _stagger_ms(replay, exposed_ms, len(job.traces))
     curve = [
         replay.step_ms
+        - stagger_ms * (1 - float(share))
         - replay.saved_ms(replay.load.having(Phase.COMMUNICATION, transfer * np.float32(share)))
         for share in left
     ]
@@ -89,11 +92,17 @@ def measure_fabric(job: Job, layout: Layout, traffic: Traffic, replay: Replay) -
         limit=limit,
         summary=summary,
         rows=tuple(rows[:MAX_ROWS]),
-        exposed_ms=float(transfer.mean(dtype=float)),
+        exposed_ms=exposed_ms,
         transfer_ms=busy_ms / steps if busy_ms else None,
         busbw_gb_s=bus_bytes / busy_ms / 1e6 if bus_bytes and busy_ms else None,
         step_ms_by_transfer_share=tuple(zip(TRANSFER_SHARES, curve, strict=True)),
     )
+
+
+def _stagger_ms(replay: Replay, exposed_ms: float, ranks: int) -> float:
+    """The ranks of a ring finish up to one hop apart. It looks like waiting, but a faster link cuts it."""
+    unexplained_ms = max(replay.step_ms - replay.critical_ms, 0.0)
+    return min(unexplained_ms, exposed_ms / (2 * max(ranks - 1, 1)))
 
 
 def _rows(job: Job, layout: Layout, traffic: Traffic, steps: int) -> list[FabricRow]:

@@ -27,6 +27,10 @@ def exposed_on_faster_fabrics(rank: NDArray[np.intp], end: Times, transfer: Grid
     lasts = np.append(firsts[1:], len(rank)) - 1
     run_ms = np.add.reduceat(np.minimum(transfer, since_previous), firsts)
     run_exposed_ms = np.add.reduceat(exposed, firsts, dtype=float)
-    saved = 1 - np.array(TRANSFER_SHARES)[:, None]
-    left = np.maximum(run_exposed_ms - saved * run_ms, exposed[lasts] - saved * transfer[lasts])
+    # gloo runs two at once, and the recorder counts from the launch. Its time then holds others' too.
+    overlaps = since_previous[lasts] < transfer[lasts] * (1 - QUEUED_SHARE)
+    last_ms = np.minimum(transfer[lasts], np.where(overlaps, run_ms / (lasts - firsts + 1), np.inf))
+    last_hidden_ms = np.maximum(transfer[lasts] - np.where(overlaps, run_exposed_ms, exposed[lasts]), 0)
+    share = np.array(TRANSFER_SHARES)[:, None]
+    left = np.maximum(run_exposed_ms - (1 - share) * run_ms, share * last_ms - last_hidden_ms)
     return np.maximum(left, 0).sum(axis=1)

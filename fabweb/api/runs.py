@@ -49,7 +49,16 @@ KEY = Header(
 )
 
 _RUN_FIELDS = ["id", "kind", "state", "stage", "summary", "severity", "is_inconclusive", "cluster", "job"]
-_RUN_FIELDS += ["params", "figures", "origin", "created_by", "created_at", "started_at", "finished_at"]
+_RUN_FIELDS += [
+    "params",
+    "figures",
+    "origin",
+    "created_by",
+    "created_at",
+    "started_at",
+    "finished_at",
+    "attempts",
+]
 RunOut: Any = create_schema(
     Run, name="Run", fields=_RUN_FIELDS, custom_fields=[("path", str, Field(alias="get_absolute_url"))]
 )
@@ -57,7 +66,12 @@ RunNodeOut: Any = create_schema(RunNode, fields=["node", "name", "state", "probl
 RunFindingOut: Any = create_schema(
     RunFinding, exclude=["id", "run", "evidence"], custom_fields=[("evidence", list[str], [])]
 )
-FileOut: Any = create_schema(Artifact, name="File", fields=["id", "role", "name", "host", "size_bytes"])
+FileOut: Any = create_schema(
+    Artifact,
+    name="File",
+    fields=["id", "role", "name", "host", "size_bytes"],
+    custom_fields=[("is_kept", bool, ...)],
+)
 SUBMITTED = {200: RunOut, 201: RunOut}
 
 

@@ -22,5 +22,11 @@ register(
     )
 )
 register(
-    RunKind("bench-import", "Imported benchmark", work="workers.tasks.bench.import_output", repeatable=False)
+    RunKind(
+        "bench-import",
+        "Imported benchmark",
+        work="workers.tasks.bench.import_output",
+        repeatable=False,
+        reaches_nodes=False,
+    )
 )

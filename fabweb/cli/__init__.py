@@ -23,6 +23,10 @@ COMMANDS = {
     "start": "start a check, a benchmark or a collection on a server",
     "wait": "wait for a server's run, and exit by its result",
     "apply": "set up a server's clusters, jobs and schedules from a YAML file",
+    "doctor": "check this installation",
+    "backup": "save this installation to one file",
+    "restore": "set up this installation from a backup",
+    "rotate-key": "encrypt the stored secrets with a new key",
     "reset-password": "print a one-time link that sets a user's password",
 }
 EXIT_BAD_INPUT = 2

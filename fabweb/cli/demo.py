@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     require_torch()
     queue = f"demo-{uuid.uuid4().hex}"  # so that its worker takes no one else's run
     with Supervisor([Child("worker", queue, "1")]) as supervisor:
-        demo = start_demo(queue=queue)
+        demo = start_demo(private_queue=queue)
         shown = ""
         while demo.is_active:
             if not supervisor.running():

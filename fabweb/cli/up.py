@@ -9,11 +9,14 @@ import time
 
 from analysis.errors import InputError
 from fabweb.home import home_folder
+from fabweb.server.exclusion import in_use
 from fabweb.server.prepare import prepare
 from fabweb.server.supervisor import Child, Supervisor
+from workers.queues import UPKEEP, check_site, queue_for
 
 ROLES = ["web", "worker", "beat"]
-WATCH_EVERY_S = 60
+TEND_EVERY_S = 20.0
+UPKEEP_PROCESSES = 2  # one may be waiting for a mail server
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -21,45 +24,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 picks a free one")
     parser.add_argument("--host", default="127.0.0.1", help="the address to bind (default: loopback only)")
     parser.add_argument("--only", choices=ROLES, action="append", help="start just these; can be repeated")
-    parser.add_argument("--runs-at-once", metavar="N", type=int, default=8, help="the worker's processes")
+    parser.add_argument(
+        "--runs-at-once",
+        metavar="N",
+        type=int,
+        default=8,
+        help="the worker's processes for short runs; as many again are for benchmarks",
+    )
+    parser.add_argument(
+        "--queue",
+        metavar="NAME",
+        action="append",
+        help="work only for the clusters that name this worker queue; can be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    roles = args.only or ROLES
+    roles, sites = args.only or ROLES, [check_site(name) for name in args.queue or []]
+    if sites and roles != ["worker"]:
+        raise InputError("--queue is for a worker alone. Add --only worker.")
     listener = _listen(args.host, args.port) if "web" in roles else None
     if listener:
         _allow_own_names(args.host)
         host, port = _address(listener)
         os.environ["FABWEB_BOUND_URL"] = f"http://{_in_url(host)}:{port}"
     prepare()
-    from fabweb.runs.models import DEFAULT_QUEUE
-
     children = [Child("web", str(listener.fileno()), pass_fds=[listener.fileno()])] if listener else []
-    children += [Child("worker", DEFAULT_QUEUE, str(max(1, args.runs_at_once)))] if "worker" in roles else []
+    children += _workers(sites, max(1, args.runs_at_once)) if "worker" in roles else []
     children += [Child("beat")] if "beat" in roles else []
-    announced = False
-    watched_at = time.monotonic()
-    with Supervisor(children) as supervisor:
+    announced, tended_at = False, -TEND_EVERY_S
+    with in_use(), Supervisor(children) as supervisor:
         while supervisor.running():
             if not announced and (listener is None or _is_ready(listener)):
                 announced = True
                 print(_greeting() if listener else f"Started: {', '.join(roles)}.", flush=True)
-            if time.monotonic() - watched_at > WATCH_EVERY_S:
-                watched_at = time.monotonic()
-                _watch_for_outage()
+            if time.monotonic() - tended_at > TEND_EVERY_S:
+                tended_at = time.monotonic()
+                _tend(sites, has_worker="worker" in roles)
     return 0
 
 
-def _watch_for_outage() -> None:
+def _workers(sites: list[str], processes: int) -> list[Child]:
+    workers = [
+        Child("worker", ",".join(queue_for(site, long=long) for site in sites or [""]), str(processes))
+        for long in (False, True)
+    ]
+    # A worker inside a cluster's network may have no way out for alerts.
+    return workers if sites else [*workers, Child("worker", UPKEEP, str(UPKEEP_PROCESSES))]
+
+
+def _tend(sites: list[str], has_worker: bool) -> None:
+    """What has to be done on every machine, or even when no worker is alive."""
     from django import db
 
     from fabweb.schedules.outage import alert_on_outage
+    from fabweb.shell.pulse import record_pulse, site_role
+    from workers.tasks.scratch import clear_abandoned_folders
 
     try:
-        alert_on_outage()
+        for site in sites:
+            record_pulse(site_role(site))
+        if has_worker:
+            clear_abandoned_folders()
+        if not sites:
+            alert_on_outage()
     except db.Error as error:
         print(f"The database does not answer: {error}", file=sys.stderr)
-    finally:
         db.connection.close()
 
 
@@ -103,7 +133,6 @@ def _is_ready(listener: socket.socket) -> bool:
 
 def _greeting() -> str:
     from django.conf import settings
-    from django.db import connection
 
     from fabweb.accounts.first_admin import setup_path
 
@@ -111,5 +140,4 @@ def _greeting() -> str:
     lines = [f"fabweb is running at {url}/", f"Its data is in {home_folder()}. Ctrl-C stops it."]
     if path := setup_path():
         lines += ["", "Create the first admin with this one-time link:", f"  {url}{path}"]
-    connection.close()
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from django.views.decorators.debug import sensitive_variables
 from analysis.hostlist import compress_hostlist, expand_hostlist
 from fabweb.clusters.models import Access, Cluster, KeySource, Node
 from fabweb.shell.forms import as_form_error
+from workers.queues import check_site
 from workers.remote.hosts import Host, check_user, parse_host, parse_hosts
 from workers.remote.keys import generate_key, read_key
 from workers.remote.launch import (
@@ -72,6 +73,7 @@ class ClusterForm(forms.ModelForm):
             "slurm_setup",
             "activation",
             "python",
+            "queue",
         ]
         widgets = {
             "access": forms.RadioSelect,
@@ -91,6 +93,10 @@ class ClusterForm(forms.ModelForm):
             "jump_host": "Optional, as user@host:port. It is reached with the same key.",
             "activation": "Optional shell line that runs first, such as source ~/venv/bin/activate.",
             "python": "Python 3.6 or later. Benchmarks need the one that has torch.",
+            "queue": (
+                "Only if a worker has to sit inside the cluster's network. "
+                "Start it there with fabweb up --only worker --queue NAME."
+            ),
         }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -130,6 +136,10 @@ class ClusterForm(forms.ModelForm):
             with as_form_error():
                 check_user(user)
         return user
+
+    def clean_queue(self) -> str:
+        with as_form_error():
+            return self.cleaned_data["queue"] and check_site(self.cleaned_data["queue"])
 
     def clean_jump_host(self) -> str:
         jump_host = self.cleaned_data["jump_host"]

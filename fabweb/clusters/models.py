@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from analysis.errors import InputError
 from fabweb.encryption import decrypt, encrypt
+from workers.queues import MAX_NAME_CHARS
 from workers.remote.fleet import DEFAULT_PYTHON
 from workers.remote.host_keys import fingerprint, known_hosts_name
 from workers.remote.hosts import SSH_PORT, Host, parse_host, parse_hosts
@@ -54,6 +55,7 @@ class Cluster(models.Model):
     public_key = models.TextField(blank=True)
     encrypted_private_key = models.TextField(blank=True)
     ssh_config = models.CharField("OpenSSH configuration file", max_length=1000, blank=True)
+    queue = models.CharField("worker queue", max_length=MAX_NAME_CHARS, blank=True)
 
     # The launch profile, as it was typed.
     wrapper = models.CharField(max_length=16, choices=WRAPPERS, default=Wrapper.NONE.value)

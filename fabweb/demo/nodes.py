@@ -18,7 +18,7 @@ from workers.remote.errors import NodeError
 from workers.remote.host_keys import HostKeys
 from workers.remote.hosts import Host
 from workers.remote.keys import generate_key
-from workers.remote.transport import Channel
+from workers.remote.transport import Channel, Transport
 
 LOOPBACK = "127.0.0.1"
 EXIT_GRACE_S = 5.0
@@ -36,11 +36,14 @@ class DemoNodes:
         self._servers: dict[str, asyncio.Task[asyncssh.SSHAcceptor]] = {}
         self._sessions: set[asyncio.Task[Any]] = set()
 
-    @contextlib.asynccontextmanager
-    async def start(self, host: Host, command: str) -> AsyncIterator[Channel]:
+    async def forwarded(self, host: Host) -> tuple[Transport, Host]:
         if host.name not in self._servers:
             self._servers[host.name] = asyncio.create_task(self._listen(host.name))
-        address = Host(LOOPBACK, "demo", (await self._servers[host.name]).get_port())
+        return self._client, Host(LOOPBACK, "demo", (await self._servers[host.name]).get_port())
+
+    @contextlib.asynccontextmanager
+    async def start(self, host: Host, command: str) -> AsyncIterator[Channel]:
+        _, address = await self.forwarded(host)
         try:
             async with self._client.start(address, command) as channel:
                 yield channel

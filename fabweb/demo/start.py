@@ -6,17 +6,28 @@ from fabweb.accounts.models import User
 from fabweb.clusters.models import Cluster
 from fabweb.jobs.models import Job
 from fabweb.runs.lifecycle import submit
-from fabweb.runs.models import DEFAULT_QUEUE, Run
+from fabweb.runs.models import Run
 from workers.remote.hosts import parse_hosts
 
 
-@transaction.atomic
-def start_demo(user: User | None = None, queue: str = DEFAULT_QUEUE) -> Run:
+def demo_job(name: str = "Demo job", trace_pattern: str = "~/traces/*.json.gz") -> Job:
     cluster, _ = Cluster.objects.get_or_create(is_demo=True, defaults={"name": "Demo (this machine)"})
     cluster.set_nodes(parse_hosts("demo[1-4]"))
-    job, _ = Job.objects.get_or_create(
-        cluster=cluster, name="Demo job", defaults={"trace_pattern": "~/traces/*.json.gz"}
-    )
+    found = cluster.jobs.filter(name=name).first()
+    return found or cluster.jobs.create(name=name, trace_pattern=trace_pattern, dataset_path="~/traces")
+
+
+@transaction.atomic
+def start_demo(
+    user: User | None = None, origin: str = "", *, is_mended: bool = False, private_queue: str = ""
+) -> Run:
+    job = demo_job()
     return submit(
-        "demo", job=job, nodes=job.placement(), params=job.collection_params(), user=user, queue=queue
+        "demo",
+        job=job,
+        nodes=job.placement(),
+        params={**job.collection_params(), "is_mended": is_mended},
+        user=user,
+        origin=origin,
+        private_queue=private_queue,
     )

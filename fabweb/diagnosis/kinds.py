@@ -16,7 +16,14 @@ MEASUREMENTS = (
 )
 
 register(
-    RunKind(DIAGNOSE, "Diagnosis", "workers.tasks.diagnose.diagnose_job", subject="job", plan=plan_diagnosis)
+    RunKind(
+        DIAGNOSE,
+        "Diagnosis",
+        "workers.tasks.diagnose.diagnose_job",
+        long=True,
+        subject="job",
+        plan=plan_diagnosis,
+    )
 )
 for kind in MEASUREMENTS:
     register(kind)

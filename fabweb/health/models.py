@@ -98,10 +98,16 @@ class Probe(models.Model):
     stored_findings = models.JSONField(default=list)
     packed_facts = models.BinaryField()
     packed_raw = models.BinaryField()
+    has_raw = models.BooleanField(default=True)  # until retention removes it
 
     class Meta:
         ordering = ["-probed_at"]
-        indexes = [models.Index(fields=["node", "-probed_at"])]
+        indexes = [
+            models.Index(fields=["node", "-probed_at"]),
+            models.Index(
+                fields=["probed_at"], condition=models.Q(has_raw=True), name="probes_with_raw_output"
+            ),
+        ]
 
     def __str__(self) -> str:
         return f"Probe {self.pk}"
@@ -121,8 +127,8 @@ class Probe(models.Model):
     def facts(self) -> NodeFacts:
         return msgspec.json.decode(zlib.decompress(self.packed_facts), type=NodeFacts)
 
-    def raw(self) -> NodeProbe:
-        return NodeProbe.unpack(bytes(self.packed_raw))
+    def raw(self) -> NodeProbe | None:
+        return NodeProbe.unpack(bytes(self.packed_raw)) if self.has_raw else None
 
 
 class NodeHealth(models.Model):

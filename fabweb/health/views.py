@@ -69,10 +69,10 @@ def probe(request: HttpRequest, pk: int) -> HttpResponse:
             "outputs": [(source, text[-MAX_RAW_CHARS:]) for source, text in check.outputs.items()],
         }
         for name, title in CHECK_TITLES.items()
-        if (check := raw.checks.get(name))
+        if raw and (check := raw.checks.get(name))
     ]
     tone, word = STATUSES[stored.status]
-    context = {"probe": stored, "failure": raw.failure, "checks": checks, "tone": tone, "word": word}
+    context = {"probe": stored, "failure": raw and raw.failure, "checks": checks, "tone": tone, "word": word}
     return render(request, "health/probe.html", context)
 
 

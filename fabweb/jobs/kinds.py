@@ -18,4 +18,12 @@ register(
         "collect", "Trace collection", "workers.tasks.traces.collect", subject="job", plan=plan_collection
     )
 )
-register(RunKind("upload", "Uploaded traces", "workers.tasks.traces.analyze_upload", repeatable=False))
+register(
+    RunKind(
+        "upload",
+        "Uploaded traces",
+        "workers.tasks.traces.analyze_upload",
+        repeatable=False,
+        reaches_nodes=False,
+    )
+)

@@ -3,7 +3,11 @@ from fabweb.runs.registry import RunKind, register
 
 PATH, REACHABILITY = "path", "reachability"
 
-register(RunKind(PATH, "Path test", "workers.tasks.paths.measure_path", subject="cluster", plan=plan_path))
+register(
+    RunKind(
+        PATH, "Path test", "workers.tasks.paths.measure_path", long=True, subject="cluster", plan=plan_path
+    )
+)
 register(
     RunKind(
         REACHABILITY, "Reachability", "workers.tasks.paths.try_all_pairs", subject="cluster", plan=plan_matrix

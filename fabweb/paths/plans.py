@@ -91,10 +91,6 @@ def _find_nodes(line: str, cluster: Cluster | None) -> Sequence[Node]:
 def check_trust(nodes: Sequence[Node]) -> None:
     clusters = {node.cluster_id: node.cluster for node in nodes}
     for cluster in clusters.values():
-        if cluster.is_demo:
-            raise InputError(
-                "The demo cluster's nodes exist only inside a run, so there is no path to measure."
-            )
         for stranger in clusters.keys() - trusted_by(cluster):
             raise InputError(
                 f"An admin must first allow measurements between {cluster} and {clusters[stranger]}, on the "

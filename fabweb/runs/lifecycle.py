@@ -1,30 +1,32 @@
 """Every change of a run's state. Each is one conditional UPDATE, so doing it twice is harmless."""
 
+import contextlib
 import datetime
-import logging
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from django.core.files import File
+from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.dispatch import Signal
 from django.utils import timezone
-from kombu.exceptions import KombuError
 
 from analysis.errors import InputError
 from fabweb.accounts.models import User
 from fabweb.clusters.models import Cluster, Node
 from fabweb.jobs.models import Job
-from fabweb.runs.models import ACTIVE_STATES, DEFAULT_QUEUE, Artifact, NodeState, Run, RunNode, State
+from fabweb.runs.models import ACTIVE_STATES, Artifact, NodeState, Part, Run, RunNode, State
 from fabweb.runs.registry import KINDS, OVERRIDE_BUSY
-from workers.celery import EXECUTE_RUN, app
+from workers.celery import EXECUTE_RUN, wake_worker
+from workers.queues import queue_for
 
 LEASE = datetime.timedelta(seconds=45)  # a node's watchdog has stopped a silent worker's program by then
 RESEND_AFTER = datetime.timedelta(seconds=30)
+RESEND_AT_LEAST_EVERY = datetime.timedelta(minutes=5)
 
-logger = logging.getLogger(__name__)
+run_restarted = Signal()  # sent with `run`, as a worker takes over from one that died
 run_finished = Signal()  # sent with `run`, inside the transaction that ends it
 
 
@@ -46,10 +48,10 @@ def submit(
     inputs: Iterable[File] = (),
     user: User | None = None,
     origin: str = "",
-    queue: str = DEFAULT_QUEUE,
+    private_queue: str = "",
 ) -> Run:
-    artifacts = [unsaved_artifact(file, Artifact.INPUT, file.name or "upload") for file in inputs]
-    with transaction.atomic():
+    files = ((file, file.name or "upload", "") for file in inputs)
+    with storing(Artifact.INPUT, files) as artifacts, transaction.atomic():
         run = Run.objects.create(
             kind=KINDS[kind].name,
             cluster=cluster or (job.cluster if job else None),
@@ -57,7 +59,7 @@ def submit(
             params=params or {},
             created_by=user,
             origin=origin,
-            queue=queue,
+            private_queue=private_queue,
             dispatched_at=timezone.now(),
         )
         RunNode.objects.bulk_create(RunNode(run=run, node=node, name=node.label) for node in nodes)
@@ -77,11 +79,30 @@ def repeat(run: Run, user: User | None, origin: str = "") -> Run:
     )
 
 
-def unsaved_artifact(file: File, role: str, name: str, host: str = "") -> Artifact:
-    """Stores the bytes. That can be slow, so it is done outside any transaction."""
-    artifact = Artifact(role=role, name=name[-1000:], host=host, size_bytes=file.size)
-    artifact.file.save("artifact", file, save=False)
-    return artifact
+@contextlib.contextmanager
+def storing(role: str, files: Iterable[tuple[File, str, str]]) -> Iterator[list[Artifact]]:
+    """Stores each (file, name, host), which can be slow, ahead of the block that saves their rows.
+
+    If anything fails, no file stays behind, not even half of one.
+    """
+    artifacts: list[Artifact] = []
+    try:
+        for file, name, host in files:
+            # Names come from users and nodes, so none of one reaches the storage.
+            place = f"{uuid.uuid4().hex[:2]}/{uuid.uuid4().hex}"
+            artifacts.append(
+                Artifact(role=role, name=name[-1000:], host=host, size_bytes=file.size, file=place)
+            )
+            artifacts[-1].file = default_storage.save(place, file)
+        yield artifacts
+    except Exception:
+        # A commit can succeed and its answer still be lost, so the rows are asked.
+        for artifact in artifacts:
+            if not (
+                artifact.pk and Artifact.objects.filter(pk=artifact.pk, file=artifact.file.name).exists()
+            ):
+                artifact.file.delete(save=False)
+        raise
 
 
 def attach_artifacts(run: Run, artifacts: list[Artifact]) -> None:
@@ -108,6 +129,9 @@ def claim(run_id: int) -> Run | None:
     run = Run.objects.select_related("cluster", "job").get(pk=run_id)
     run.nodes.update(state=NodeState.WAITING, problem="", detail="")
     run.artifacts.exclude(role=Artifact.INPUT).delete()
+    run.parts.all().delete()
+    if run.attempts > 1:
+        run_restarted.send(Run, run=run)
     return run
 
 
@@ -150,11 +174,21 @@ def sweep() -> None:
             )
     unsent = Q(dispatched_at=None) | Q(dispatched_at__lt=now - RESEND_AFTER)
     waiting = Run.objects.filter(unsent, state=State.QUEUED).exclude(not_before__gt=now)
-    for run in waiting.only("queue").order_by("pk"):
+    for run in waiting.for_listing().order_by("pk"):
         # A private queue that lies this long has lost its worker, so any other may take over.
-        if waiting.filter(pk=run.pk).update(dispatched_at=now, queue=DEFAULT_QUEUE):
-            run.queue = DEFAULT_QUEUE
+        if _is_time_to_resend(run, now) and waiting.filter(pk=run.pk).update(
+            dispatched_at=now, private_queue=""
+        ):
+            run.private_queue = ""
             _wake_worker(run)
+
+
+def _is_time_to_resend(run: Run, now: datetime.datetime) -> bool:
+    """Ever more rarely, or messages would pile up behind a long benchmark."""
+    if run.dispatched_at is None:
+        return True
+    waited = run.dispatched_at - (run.started_at or run.created_at)
+    return now - run.dispatched_at > min(waited / 4, RESEND_AT_LEAST_EVERY)
 
 
 def _held(run: Run) -> QuerySet[Run]:
@@ -167,6 +201,9 @@ def _end(candidates: QuerySet[Run], run_id: int, state: State, summary: str, **f
         state=state, summary=summary, stage="", finished_at=timezone.now(), lease=None, **fields
     ):
         return False
+    Part.objects.filter(
+        run=run_id
+    ).delete()  # ahead of the nodes, which is the order that their holders lock in
     unfinished = RunNode.objects.filter(run=run_id, state__in=(NodeState.WAITING, NodeState.RUNNING))
     unfinished.update(state=NodeState.SKIPPED, detail="")
     run_finished.send(Run, run=Run.objects.get(pk=run_id))
@@ -174,7 +211,4 @@ def _end(candidates: QuerySet[Run], run_id: int, state: State, summary: str, **f
 
 
 def _wake_worker(run: Run) -> None:
-    try:
-        app.send_task(EXECUTE_RUN, [run.pk], queue=run.queue)
-    except (KombuError, OSError) as error:
-        logger.warning("The broker did not take run %s, which will be sent again: %s", run.pk, error)
+    wake_worker(EXECUTE_RUN, run.pk, run.private_queue or queue_for(run.site, long=KINDS[run.kind].is_long))

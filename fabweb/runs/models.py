@@ -1,4 +1,3 @@
-import uuid
 from typing import Any, Self
 
 from django.conf import settings
@@ -10,8 +9,6 @@ from django.urls import reverse
 from fabweb.clusters.models import Cluster, Node
 from fabweb.jobs.models import Job
 from fabweb.runs.registry import KINDS
-
-DEFAULT_QUEUE = "fabweb"
 
 
 class State(models.TextChoices):
@@ -60,8 +57,9 @@ class Run(models.Model):
     is_inconclusive = models.BooleanField(default=False)  # so that its lack of findings proves nothing
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+    thinned_at = models.DateTimeField(null=True)  # when retention removed its raw files
 
-    queue = models.CharField(max_length=100, default=DEFAULT_QUEUE)
+    private_queue = models.CharField(max_length=100, blank=True)  # of a worker that was started for it alone
     not_before = models.DateTimeField(null=True)  # set while it waits for something other than a worker
     dispatched_at = models.DateTimeField(null=True)
     attempts = models.PositiveSmallIntegerField(default=0)
@@ -82,6 +80,11 @@ class Run(models.Model):
     @property
     def title(self) -> str:
         return KINDS[self.kind].title
+
+    @property
+    def site(self) -> str:
+        """The name of the workers that alone can do it, if any."""
+        return self.cluster.queue if self.cluster and KINDS[self.kind].reaches_nodes else ""
 
     @property
     def is_active(self) -> bool:
@@ -121,6 +124,19 @@ class RunNode(models.Model):
         return _TONES.get(self.state, "neutral")
 
 
+class Part(models.Model):
+    """A share of one attempt's work, which any worker may take. It lasts no longer than the attempt."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="parts")
+    task = models.BinaryField()
+    answer = models.BinaryField(null=True)
+    holder = models.UUIDField(null=True)
+    held_until = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return f"Part {self.pk} of run {self.run_id}"
+
+
 class RunFinding(models.Model):
     """What a run found, in the one form that incidents, alerts and the API read."""
 
@@ -150,11 +166,6 @@ class RunFinding(models.Model):
         return f"{self.host}|{self.code}|{self.subject}"
 
 
-def artifact_path(artifact: "Artifact", _name: str) -> str:
-    """Names come from users and nodes, so none of one reaches the storage."""
-    return f"{uuid.uuid4().hex[:2]}/{uuid.uuid4().hex}"
-
-
 class Artifact(models.Model):
     """Raw evidence, kept unchanged, or something large that was made from it."""
 
@@ -163,9 +174,11 @@ class Artifact(models.Model):
     name = models.CharField(max_length=1000)
     host = models.CharField(max_length=300, blank=True)  # set only if the file is that node's alone
     size_bytes = models.BigIntegerField()
-    file = models.FileField(upload_to=artifact_path)
+    file = models.FileField()  # empty once retention has removed it
 
     INPUT = "input"  # the role of what came with the run, which a retry keeps
+    TRACE = "trace"  # the role of a collected file
+    RAW_ROLES = (INPUT, TRACE)
 
     class Meta:
         ordering = ["pk"]
@@ -175,6 +188,10 @@ class Artifact(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("runs:artifact", args=[self.run_id, self.pk])
+
+    @property
+    def is_kept(self) -> bool:
+        return bool(self.file)
 
 
 @receiver(post_delete, sender=Artifact)

@@ -33,9 +33,15 @@ class RunKind:
     max_attempts: int = 3  # how often it may start, when workers die under it
     repeatable: bool = True
     exclusive: bool = False  # it loads its nodes from start to end, so a scheduler must give them to it
+    long: bool = False  # it may take hours, so it runs on processes apart from those of the probes
+    reaches_nodes: bool = True
     # What the API and schedules start it on, and how its options become a run. Bad ones raise InputError.
     subject: Literal["cluster", "job"] | None = None
     plan: Callable[[Any, Mapping[str, Any]], Plan] = no_options
+
+    @property
+    def is_long(self) -> bool:
+        return self.long or self.exclusive
 
 
 KINDS: dict[str, RunKind] = {}

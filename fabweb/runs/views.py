@@ -4,7 +4,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.db.models import ProtectedError
-from django.http import FileResponse, HttpRequest, HttpResponse
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
@@ -49,6 +49,8 @@ def files(request: HttpRequest, pk: int) -> HttpResponse:
 
 def artifact(request: HttpRequest, run_pk: int, pk: int) -> FileResponse:
     found = get_object_or_404(Artifact, run=run_pk, pk=pk)
+    if not found.is_kept:
+        raise Http404("Retention has removed this file.")
     name = "".join(letter for letter in found.name.rpartition("/")[2] if letter.isprintable())
     return FileResponse(
         found.file.open("rb"), as_attachment=True, filename=name, content_type="application/octet-stream"

@@ -16,6 +16,8 @@ OVERDUE = datetime.timedelta(minutes=5)  # time enough for a restart
 
 def alert_on_outage() -> None:
     overdue = list(Schedule.objects.filter(is_enabled=True, next_run_at__lt=timezone.now() - OVERDUE))
+    if Installation.objects.filter(has_outage=bool(overdue)).exists():
+        return
     with transaction.atomic():
         if not Installation.objects.exclude(has_outage=bool(overdue)).update(has_outage=bool(overdue)):
             return

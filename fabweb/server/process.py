@@ -41,14 +41,14 @@ def web(socket_fd: str) -> None:
     Gunicorn().run()
 
 
-def worker(queue: str, processes: str) -> None:
+def worker(queues: str, processes: str) -> None:
     from celery.exceptions import SecurityWarning
 
     from workers.celery import app
 
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; messages here are JSON
     options = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    app.start(["--quiet", "worker", f"--queues={queue}", f"--concurrency={processes}", *options])
+    app.start(["--quiet", "worker", f"--queues={queues}", f"--concurrency={processes}", *options])
 
 
 def beat() -> None:

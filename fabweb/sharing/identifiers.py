@@ -14,7 +14,7 @@ from fabweb.clusters.models import Cluster, Node
 from fabweb.health.models import NodeHealth
 from fabweb.jobs.models import Job
 from fabweb.reports.store import load_report
-from fabweb.runs.models import Run
+from fabweb.runs.models import Artifact, Run
 from fabweb.schedules.models import Schedule
 from fabweb.slurm.models import switches
 from workers.remote.hosts import parse_host
@@ -30,7 +30,6 @@ _KINDS_OF_FIELDS = {
     "attempt": "attempt",
     "switches": "switch",
 }
-_RAW_ROLES = ("input", "trace")
 _NAMED_RECORDS = {"Interface": "nic", "Process": "process", "GpuProcess": "process"}
 # Every machine has these, and hiding them would hide ordinary words.
 _EVERYWHERE = {"lo", "none", "overlay", "tmpfs", "python", "python3", "/"}
@@ -80,7 +79,7 @@ def _of_installation() -> Iterator[Named]:
 def _of_run(run: Run) -> Iterator[Named]:
     yield from ((name, "host") for name in run.nodes.values_list("name", flat=True))
     yield from ((name, "host") for name in run.findings.values_list("host", flat=True))
-    for name in run.artifacts.filter(role__in=_RAW_ROLES).values_list("name", flat=True):
+    for name in run.artifacts.filter(role__in=Artifact.RAW_ROLES).values_list("name", flat=True):
         yield from ((name, "file"), (name.rpartition("/")[2], "file"))
     for probe in run.probes.defer("packed_raw"):
         yield from _of_record(probe.facts())
@@ -92,7 +91,7 @@ def _of_run(run: Run) -> Iterator[Named]:
 def _stored_records(run: Run) -> Iterator[dict[str, Any]]:
     """Every object in a run's settings and JSON results: a benchmark learns host names that no probe has."""
     waiting: list[Any] = [run.params, run.result]
-    for artifact in run.artifacts.filter(name__endswith=".json").exclude(role__in=_RAW_ROLES):
+    for artifact in run.artifacts.filter(name__endswith=".json").exclude(role__in=Artifact.RAW_ROLES):
         with contextlib.suppress(OSError), artifact.file.open("rb") as file:  # a lost one is not shown either
             waiting.append(json.load(file))
     while waiting:

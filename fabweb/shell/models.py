@@ -16,7 +16,7 @@ class Installation(models.Model):
 class Pulse(models.Model):
     """When a process of this role last did its work."""
 
-    role = models.CharField(max_length=16, primary_key=True)
+    role = models.CharField(max_length=64, primary_key=True)
     at = models.DateTimeField()
 
     def __str__(self) -> str:

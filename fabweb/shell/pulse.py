@@ -1,15 +1,18 @@
-"""Whether a worker and beat are alive, as rows: the embedded broker cannot be asked."""
+"""Whether workers and beat are alive, as rows: the embedded broker cannot be asked."""
 
 import datetime
 
-from django.db.models import Max
 from django.utils import timezone
 
-from fabweb.runs.models import Run, State
+from fabweb.clusters.models import Cluster
 from fabweb.shell.models import Pulse
 
 SILENT_AFTER = datetime.timedelta(seconds=60)  # six missed ticks
 WORKER, BEAT = "worker", "beat"
+
+
+def site_role(site: str) -> str:
+    return f"worker at {site}"
 
 
 def record_pulse(role: str) -> None:
@@ -17,10 +20,16 @@ def record_pulse(role: str) -> None:
 
 
 def silent_roles() -> list[str]:
-    now = timezone.now()
-    alive = set(Pulse.objects.filter(at__gt=now - SILENT_AFTER).values_list("role", flat=True))
-    if WORKER not in alive:
-        # A worker with every process busy takes no ticks, but renews its leases.
-        lease = Run.objects.filter(state=State.RUNNING).aggregate(end=Max("lease_expires_at"))["end"]
-        alive |= {WORKER} if lease and lease > now else set()
+    alive = _alive()
     return [role for role in (WORKER, BEAT) if role not in alive]
+
+
+def silent_sites() -> list[str]:
+    """The worker queues that clusters name, and that no worker serves."""
+    sites = set(Cluster.objects.exclude(queue="").values_list("queue", flat=True))
+    alive = _alive() if sites else set()
+    return sorted(site for site in sites if site_role(site) not in alive)
+
+
+def _alive() -> set[str]:
+    return set(Pulse.objects.filter(at__gt=timezone.now() - SILENT_AFTER).values_list("role", flat=True))

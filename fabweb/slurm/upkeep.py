@@ -1,6 +1,5 @@
 """Decides when a worker should talk to a controller. Only rows are touched here."""
 
-import logging
 from typing import Any
 
 from django.db import transaction
@@ -8,7 +7,6 @@ from django.db.models import Q
 from django.db.models.signals import post_save
 from django.dispatch import receiver
 from django.utils import timezone
-from kombu.exceptions import KombuError
 
 from fabweb.clusters.models import Access, Cluster, KeySource, Node
 from fabweb.runs.lifecycle import run_finished
@@ -16,12 +14,11 @@ from fabweb.runs.models import NodeState, Run, State
 from fabweb.runs.registry import KINDS
 from fabweb.slurm.discovery import POLL_EVERY
 from fabweb.slurm.models import JobState, NodeStatus, Scheduler
-from workers.celery import app
+from workers.celery import wake_worker
+from workers.queues import queue_for
 from workers.remote.errors import Problem
 
 POLL_SLURM = "fabweb.poll_slurm"
-
-logger = logging.getLogger(__name__)
 
 
 def send_due_polls() -> None:
@@ -64,7 +61,5 @@ def _after_a_run(run: Run, **kwargs: Any) -> None:
 
 
 def _send_poll(cluster_id: int) -> None:
-    try:
-        app.send_task(POLL_SLURM, [cluster_id], expires=POLL_EVERY.total_seconds())
-    except (KombuError, OSError) as error:
-        logger.warning("The broker did not take a poll of Slurm, which will be sent again: %s", error)
+    site = Cluster.objects.filter(pk=cluster_id).values_list("queue", flat=True).first()
+    wake_worker(POLL_SLURM, cluster_id, queue_for(site or ""), expires_s=POLL_EVERY.total_seconds())

@@ -1,28 +1,25 @@
 """Decides when a worker should read a watched job. Only rows are touched here."""
 
 import datetime
-import logging
 from typing import Any
 
 from django.db import transaction
 from django.db.models.signals import post_save
 from django.dispatch import receiver
 from django.utils import timezone
-from kombu.exceptions import KombuError
 
 from analysis.errors import InputError
 from analysis.watch.condition import Condition
 from fabweb.jobs.models import Job
 from fabweb.watch.models import MAX_POLL_EVERY, Watch
-from workers.celery import app
+from workers.celery import wake_worker
+from workers.queues import queue_for
 
 POLL_JOB = "fabweb.poll_job"
 SSH_POLL_EVERY = datetime.timedelta(seconds=15)
 SLURM_POLL_EVERY = datetime.timedelta(seconds=60)  # each asks a controller that the whole site shares
 MIN_POLL_EVERY = datetime.timedelta(seconds=5)  # however often people ask
 IDLE_SHARE = 0.2  # of the time since its last step: how long a job that makes none is left alone
-
-logger = logging.getLogger(__name__)
 
 
 def send_due_polls() -> None:
@@ -58,9 +55,5 @@ def _poll_after_a_change(instance: Job, raw: bool, **kwargs: Any) -> None:
 
 
 def _send_poll(job_id: int) -> None:
-    try:
-        app.send_task(POLL_JOB, [job_id], expires=SLURM_POLL_EVERY.total_seconds())
-    except (KombuError, OSError) as error:
-        logger.warning(
-            "The broker did not take a poll of job %s, which will be sent again: %s", job_id, error
-        )
+    site = Job.objects.filter(pk=job_id).values_list("cluster__queue", flat=True).first()
+    wake_worker(POLL_JOB, job_id, queue_for(site or ""), expires_s=SLURM_POLL_EVERY.total_seconds())

@@ -61,7 +61,7 @@ def test_a_run_that_keeps_killing_workers_fails(submit):
 def test_a_run_that_the_broker_lost_is_sent_again(submit, monkeypatch):
     run = submit(None)
     sent = []
-    monkeypatch.setattr(lifecycle.app, "send_task", lambda name, args, queue: sent.extend(args))
+    monkeypatch.setattr("workers.celery.app.send_task", lambda name, args, **options: sent.extend(args))
     lifecycle.sweep()
     assert sent == []
     Run.objects.update(dispatched_at=timezone.now() - 2 * lifecycle.RESEND_AFTER)

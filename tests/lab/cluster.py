@@ -112,18 +112,33 @@ class LabNode:
         if self._sshd:
             kill_tree(self._sshd)
 
+    def cut_connections(self):
+        """Kills the sshd of each session, and not what that had started. Gives how many there were."""
+        cut = 0
+        for session in psutil.Process(self._sshd.pid).children():
+            with contextlib.suppress(psutil.Error):
+                for process in (session, *session.children(recursive=True)):
+                    if process.name().startswith("sshd"):
+                        process.kill()
+                cut += 1
+        return cut
+
     def restart(self):
         self.stop()
         self.start()
 
     def processes(self):
         """Everything alive that was started on this node, orphans too."""
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("FABWEB_LAB_NODE") == str(self.folder) and is_alive(process.pid):
-                    found.append(process)
-        return found
+        return _processes_under({str(self.folder)})
+
+
+def _processes_under(folders):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get("FABWEB_LAB_NODE") in folders and is_alive(process.pid):
+                found.append(process)
+    return found
 
 
 class Lab:
@@ -186,6 +201,9 @@ class Lab:
             "--known-hosts",
             str(self.known_hosts),
         ]
+
+    def processes(self):
+        return _processes_under({str(node.folder) for node in self.nodes})
 
     def authorize(self, public_key):
         with self.authorized_keys.open("a") as file:

@@ -13,6 +13,11 @@ FABWEB = str(Path(sys.executable).with_name("fabweb"))
 USERNAME, PASSWORD = "admin", "a long test password"
 
 
+def run_fabweb(environment, *arguments):
+    command = [FABWEB, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, cwd="/")
+
+
 class Server:
     """`with Server(folder) as server`; `environment` can hold DATABASE_URL and REDIS_URL."""
 
@@ -30,13 +35,16 @@ class Server:
             )
         try:
             wait_until(
-                lambda: "Ctrl-C" in self.console() or self.process.poll() is not None, "fabweb up", 180
+                lambda: re.search("Ctrl-C|Started: ", self.console()) or self.process.poll() is not None,
+                "fabweb up",
+                180,
             )
             assert self.process.poll() is None, self.console()
         except BaseException:
             kill_tree(self.process)
             raise
-        self.url = re.search(r"running at (\S+)/", self.console())[1]
+        if address := re.search(r"running at (\S+)/", self.console()):
+            self.url = address[1]
         return self
 
     def __exit__(self, *exception):
@@ -46,6 +54,9 @@ class Server:
         finally:
             kill_tree(self.process)
             print(self.console())  # shown with a failing test
+
+    def fabweb(self, *arguments, **environment):
+        return run_fabweb(self.environment | environment, *arguments)
 
     def console(self):
         return (self.folder / "console.log").read_text()

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 
 from tests.lab.processes import free_port, wait_until
 from tests.lab.requirements import program
@@ -32,6 +33,13 @@ class Service:
     def stop(self):
         self.process.send_signal(self.stop_signal)
         self.process.wait(60)
+
+    def crash(self, number, down_for_s):
+        self.process.send_signal(number)
+        self.process.wait(60)
+        time.sleep(down_for_s)
+        self.start()
+        return True
 
 
 class Postgres(Service):

@@ -50,7 +50,7 @@ def test_what_slurm_says_stays_current_and_outlives_an_outage(cluster, admin, sl
 
 def test_a_controller_is_polled_once_when_it_is_due(cluster, monkeypatch):
     sent = []
-    monkeypatch.setattr(upkeep.app, "send_task", lambda name, args, **options: sent.append(args))
+    monkeypatch.setattr("workers.celery.app.send_task", lambda name, args, **options: sent.append(args))
     upkeep.send_due_polls()
     assert sent == []
     Scheduler.objects.update(next_poll_at=timezone.now() - datetime.timedelta(seconds=1))

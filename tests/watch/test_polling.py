@@ -172,7 +172,7 @@ def test_the_api_and_metrics_give_the_step_time_only_while_it_is_known(job, fold
 
 def test_a_poll_is_sent_once_when_due_and_never_overlaps_another(job, poll, monkeypatch):
     sent = []
-    monkeypatch.setattr(upkeep.app, "send_task", lambda name, args, **_: sent.append(args))
+    monkeypatch.setattr("workers.celery.app.send_task", lambda name, args, **_: sent.append(args))
     upkeep.send_due_polls()
     upkeep.send_due_polls()
     assert sent == [[job.pk]]

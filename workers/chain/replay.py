@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 
+from analysis.bench.measurements import Measurement
 from analysis.diagnosis.replay import Overlap, Replay, ReplayedCollective, ReplayedCompute, window_share
 from analysis.diagnosis.workload import JobCollective, Workload
 from analysis.errors import InputError
@@ -15,6 +16,7 @@ from workers.remote.hosts import Host
 
 EFFORT = Effort(time_per_case_s=0.4, min_iterations=5, max_iterations=50)
 WINDOWS = 5
+EMPTY_BYTES = 256  # too few for a link's rate to matter
 
 
 async def replay(
@@ -32,6 +34,9 @@ async def replay(
         raise InputError("The trace has no collective or matrix shape that can run on these nodes.")
     async with session.team(list(seats.values())) as team:
         measured = await team.measure(list(cases.values()), EFFORT)
+        empty = [replace(case, size_bytes=min(case.size_bytes, EMPTY_BYTES)) for case in cases.values()]
+        distinct = list(dict.fromkeys(empty))
+        latencies = dict(zip(distinct, await team.measure(distinct, EFFORT), strict=True))
         lacking = [
             f"{kind.label} of {dtype} is left out: the backend lacks it." for kind, dtype in team.unsupported
         ]
@@ -40,8 +45,8 @@ async def replay(
             ranks=len(seats),
             world_size=workload.world_size or len(seats),
             collectives=tuple(
-                ReplayedCollective(job=job, measured=timing)
-                for job, timing in zip(cases, measured, strict=True)
+                ReplayedCollective(job=job, measured=timing, latency_ms=_time_ms(latencies[emptied]))
+                for job, timing, emptied in zip(cases, measured, empty, strict=True)
                 if timing
             ),
             shapes=shapes,
@@ -53,6 +58,10 @@ async def replay(
         if shapes and result.collectives:
             result = replace(result, overlap=await _overlap(team, cases, result))
     return result
+
+
+def _time_ms(measured: Measurement | None) -> float | None:
+    return measured.time_us / 1000 if measured else None
 
 
 def _seats(session: Session, workload: Workload, hosts: Mapping[str, Host]) -> dict[int, Seat]:

@@ -12,7 +12,7 @@ from workers.health.session import ProbeOptions, probe_node
 from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 
-__all__ = ["ProbeOptions", "check_nodes", "host_names"]
+__all__ = ["ProbeOptions", "check_nodes", "host_names", "read_nodes"]
 
 
 async def check_nodes(
@@ -26,18 +26,31 @@ async def check_nodes(
     names: Mapping[Host, str] | None = None,
     on_node: Callable[[NodeProbe], None] = lambda probe: None,
 ) -> Health:
-    """Only facts are held in memory: `on_node` gets each node's raw output as it arrives."""
     names, past = names or host_names(hosts), past or {}
+    ordered = {host: names[host] for host in hosts}
+    facts = await read_nodes(fleet, ordered, options or ProbeOptions(), past, peers, on_node)
+    return judge(facts, ratings, past, peers)
+
+
+async def read_nodes(
+    fleet: Fleet,
+    names: Mapping[Host, str],
+    options: ProbeOptions,
+    past: Mapping[str, NodeFacts],
+    peers: Sequence[NodeFacts],
+    on_node: Callable[[NodeProbe], None],
+) -> list[NodeFacts]:
+    """Only facts are held in memory: `on_node` gets each node's raw output as it arrives."""
     partners = Partners(peers)
     facts: dict[Host, NodeFacts] = {}
 
     async def check(host: Host) -> None:
-        probe = await probe_node(fleet, host, names[host], options or ProbeOptions(), partners)
+        probe = await probe_node(fleet, host, names[host], options, partners)
         facts[host] = read_facts(probe, past.get(probe.host))
         on_node(probe)
 
-    await fleet.each(hosts, check)
-    return judge([facts[host] for host in hosts], ratings, past, peers)
+    await fleet.each(names, check)
+    return [facts[host] for host in names]
 
 
 def host_names(hosts: Sequence[Host]) -> dict[Host, str]:

@@ -14,7 +14,7 @@ from asyncssh.packet import SSHPacket
 from workers.remote.builtin_ssh import BuiltinSsh
 from workers.remote.hosts import SSH_PORT, Host
 from workers.remote.openssh import OpenSsh
-from workers.remote.transport import Transport
+from workers.remote.transport import Forwarding, Transport
 
 USERAUTH_REQUEST = 50
 RSA_ALGORITHMS = {2: b"rsa-sha2-256", 4: b"rsa-sha2-512"}  # by the flags of an agent's request
@@ -32,6 +32,8 @@ class Login:
 
 @contextlib.asynccontextmanager
 async def login_to(transport: Transport, host: Host) -> AsyncIterator[Login]:
+    if isinstance(transport, Forwarding):
+        transport, host = await transport.forwarded(host)
     name, port, user = host.name, host.port or SSH_PORT, host.user or getpass.getuser()
     agent_path, keys = os.environ.get("SSH_AUTH_SOCK", ""), []
     if isinstance(transport, OpenSsh):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from workers.remote.errors import NodeError
 from workers.remote.hosts import Host
@@ -41,3 +41,10 @@ class Transport(Protocol):
         """Raises NodeError if the node cannot be reached. Leaving the block closes the command's input."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Forwarding(Protocol):
+    """A transport whose hosts are only names for other addresses."""
+
+    async def forwarded(self, host: Host) -> tuple[Transport, Host]: ...

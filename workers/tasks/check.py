@@ -1,18 +1,39 @@
 """The work of a health check, and the probes that other runs make on their own nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from analysis.errors import InputError
-from analysis.health.judge import Health
-from analysis.health.raw import NodeProbe
+from analysis.health.facts import NodeFacts
+from analysis.health.judge import Health, judge
+from analysis.health.raw import Failure, NodeProbe
 from analysis.traces.report import Report
 from fabweb.health import store
 from fabweb.health.join import with_node_health
 from fabweb.health.models import ProbeSettings
 from fabweb.runs.models import NodeState, State
-from workers.health import check_nodes
+from workers.health import ProbeOptions, read_nodes
 from workers.remote.hosts import Host
 from workers.tasks.context import Outcome, RunContext
+from workers.tasks.spreading import even_chunks, spread
+
+NODES_PER_PART = 128  # two turns of a worker's 64 sessions
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    names: Mapping[Host, str]
+    options: ProbeOptions
+    past: Mapping[str, NodeFacts]
+    peers: Sequence[NodeFacts]
+    show_progress: bool
+
+
+@dataclass(frozen=True)
+class _Probed:
+    facts: NodeFacts
+    raw: bytes
+    failure: Failure | None
 
 
 def check_cluster(context: RunContext) -> Outcome:
@@ -41,30 +62,49 @@ def probe_and_store(
     cluster, hosts = context.run.cluster, list(context.hosts if hosts is None else hosts)
     if cluster is None:
         raise InputError("The run's cluster has been deleted.")
-    nodes = [context.nodes[host] for host in hosts]
-    by_label = {context.nodes[host].label: host for host in hosts}
-    raw: dict[str, bytes] = {}
-
-    def keep(probe: NodeProbe) -> None:
-        raw[probe.host] = probe.pack()
-        if show_progress and probe.failure:
-            state = NodeState.SKIPPED if probe.failure.kind == "kept-out" else NodeState.FAILED
-            context.progress(by_label[probe.host], state, probe.failure.message, probe.failure.problem)
-        elif show_progress:
-            context.progress(by_label[probe.host], NodeState.DONE, "Probed.")
-
     context.stage("Probing the nodes")
-    baselines = store.baselines(nodes, context.run)
-    options, ratings = ProbeSettings.of(cluster).options, store.ratings_of(cluster, cluster.active_nodes())
+    nodes = [context.nodes[host] for host in hosts]
+    baselines, options = store.baselines(nodes, context.run), ProbeSettings.of(cluster).options
     past, peers = store.past_facts(baselines), store.peers_of(cluster, nodes)
-    names = {host: label for label, host in by_label.items()}
-    health = context.on_nodes(
-        lambda fleet: check_nodes(
-            fleet, hosts, options=options, ratings=ratings, past=past, peers=peers, names=names, on_node=keep
-        )
-    )
+    chunks = []
+    # Slurm's controller serves the whole site, so it gets one worker's steps and no more.
+    for chunk in [hosts] if cluster.uses_slurm else even_chunks(hosts, NODES_PER_PART):
+        names = {host: context.nodes[host].label for host in chunk}
+        own_past = {name: past[name] for name in names.values() if name in past}
+        chunks.append(_Chunk(names, options, own_past, peers, show_progress))
+    probed = [each for answer in spread(context, _probe_chunk, chunks) for each in answer]
+    for host, each in zip(hosts, probed, strict=True) if show_progress and len(chunks) > 1 else ():
+        _show(context, host, each.failure)  # so that this worker knows what the others saw
+    ratings = store.ratings_of(cluster, cluster.active_nodes())
+    health = judge([each.facts for each in probed], ratings, past, peers)
     heard = store.without_silenced(health, cluster)
-    probes = [store.unsaved_probe(context.run, node, raw[node.label], health, heard) for node in nodes]
+    probes = [
+        store.unsaved_probe(context.run, node, each.raw, health, heard)
+        for node, each in zip(nodes, probed, strict=True)
+    ]
     with context.writing():
         store.save_probes(context.run, probes, health, baselines)
     return heard
+
+
+def _probe_chunk(context: RunContext, chunk: _Chunk) -> list[_Probed]:
+    hosts = {name: host for host, name in chunk.names.items()}
+    kept: dict[str, tuple[bytes, Failure | None]] = {}
+
+    def keep(probe: NodeProbe) -> None:
+        kept[probe.host] = probe.pack(), probe.failure
+        if chunk.show_progress:
+            _show(context, hosts[probe.host], probe.failure)
+
+    facts = context.on_nodes(
+        lambda fleet: read_nodes(fleet, chunk.names, chunk.options, chunk.past, chunk.peers, keep)
+    )
+    return [_Probed(each, *kept[each.host]) for each in facts]
+
+
+def _show(context: RunContext, host: Host, failure: Failure | None) -> None:
+    if failure:
+        state = NodeState.SKIPPED if failure.kind == "kept-out" else NodeState.FAILED
+        context.progress(host, state, failure.message, failure.problem)
+    else:
+        context.progress(host, NodeState.DONE, "Probed.")

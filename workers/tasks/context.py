@@ -18,8 +18,8 @@ from django.db import connection, transaction
 from analysis.errors import InputError
 from analysis.findings import Finding, Severity
 from fabweb.clusters.models import Cluster, Node
-from fabweb.runs import lifecycle
-from fabweb.runs.models import Artifact, NodeState, Run, RunNode, State
+from fabweb.runs import lifecycle, parts
+from fabweb.runs.models import Artifact, NodeState, Part, Run, RunNode, State
 from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
@@ -49,8 +49,9 @@ class Outcome:
 
 
 class RunContext:
-    def __init__(self, run: Run, scratch: Path) -> None:
+    def __init__(self, run: Run, scratch: Path, part: Part | None = None) -> None:
         self.run = run
+        self._part = part  # set where this worker only helps
         self.scratch = scratch  # an empty folder, removed when the run ends
         rows = [row for row in run.nodes.select_related("node__cluster") if row.node]
         self.nodes: dict[Host, Node] = {row.node.host: row.node for row in rows if row.node}
@@ -115,7 +116,7 @@ class RunContext:
     def writing(self) -> Iterator[None]:
         """A short transaction that is entered only while this worker holds the lease."""
         with transaction.atomic():
-            if not lifecycle.renew(self.run):
+            if not (parts.renew(self._part) if self._part else lifecycle.renew(self.run)):
                 raise LeaseLostError
             yield
 
@@ -124,18 +125,19 @@ class RunContext:
 
     def keep_all(self, role: str, files: Iterable[tuple[str, bytes | Path, str]]) -> list[Artifact]:
         """Store (name, content, host) triples as the run's artifacts: all of them, or none."""
-        artifacts = []
-        try:
+
+        def opened() -> Iterator[tuple[File, str, str]]:
             for name, content, host in files:
                 with ContentFile(content) if isinstance(content, bytes) else File(content.open("rb")) as file:
-                    artifacts.append(lifecycle.unsaved_artifact(file, role, storable(name), host))
-            with self.writing():
-                lifecycle.attach_artifacts(self.run, artifacts)
-        except Exception:
-            for artifact in artifacts:
-                artifact.file.delete(save=False)
-            raise
+                    yield file, storable(name), host
+
+        with lifecycle.storing(role, opened()) as artifacts, self.writing():
+            lifecycle.attach_artifacts(self.run, artifacts)
         return artifacts
+
+    def check_lease(self) -> None:
+        if self._lost.is_set():
+            raise LeaseLostError
 
     @contextlib.contextmanager
     def holding_lease(self) -> Iterator[None]:

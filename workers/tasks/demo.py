@@ -2,7 +2,11 @@
 
 import asyncio
 import importlib.util
+import shutil
+from pathlib import Path
+from typing import Any
 
+import fabweb
 from analysis.errors import InputError
 from fabweb.runs.models import NodeState
 from workers.remote.fleet import Fleet
@@ -13,6 +17,8 @@ from workers.tasks.traces import collect
 SLOW_RANK = 2
 SLOW_READ_S = 0.2  # well above what a busy laptop adds by chance
 DEADLINE_S = 300
+# Long enough on either side of the slowdown that a poll or two sees it happen.
+WATCHED = {"folder": "~/recorded", "steps": 280, "read_s": 0.1, "delay_from": 170}
 
 
 def require_torch() -> None:
@@ -23,12 +29,30 @@ def require_torch() -> None:
 
 
 def train_and_collect(context: RunContext) -> Outcome:
+    is_mended = context.run.params.get("is_mended")
+    _train(context, {"folder": "~/traces", "read_s": 0, "delay_from": 0}, 0 if is_mended else SLOW_READ_S)
+    return collect(context)
+
+
+def train_watched(context: RunContext) -> Outcome:
+    """The watch, and not this run, has to find the slowdown."""
+    shutil.copy(Path(fabweb.__file__).with_name("recorder.py"), context.scratch)
+    _train(context, WATCHED | {"recorder_folder": str(context.scratch)}, SLOW_READ_S)
+    for host in context.hosts:
+        context.progress(host, NodeState.DONE)
+    return Outcome(
+        f"The job trained for {WATCHED['steps']} steps, and one dataloader was slowed from step "
+        f"{WATCHED['delay_from']} on. The job's page shows what the watch made of it."
+    )
+
+
+def _train(context: RunContext, job: dict[str, Any], delay_s: float) -> None:
     async def train(fleet: Fleet, rank: int, host: Host) -> None:
-        args = {
+        args = job | {
             "rank": rank,
             "world_size": len(context.hosts),
             "rendezvous": str(context.scratch / "rendezvous"),
-            "read_s": SLOW_READ_S if rank == SLOW_RANK else 0,
+            "delay_s": delay_s if rank == SLOW_RANK else 0,
         }
         context.progress(host, NodeState.RUNNING, "Starting torch")
         async with fleet.launch(host, "workers.node.demo_job", args, deadline_s=DEADLINE_S) as program:
@@ -46,4 +70,3 @@ def train_and_collect(context: RunContext) -> Outcome:
     require_torch()
     context.stage("Training on four SSH nodes")
     context.on_nodes(train_all)
-    return collect(context)

@@ -1,20 +1,19 @@
 """The Celery tasks: carry out one run, and look after the abandoned ones."""
 
-import contextlib
 import json
 import logging
-import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
+from django.db import Error as DatabaseError
+from django.db import InterfaceError, OperationalError
 from django.utils.module_loading import import_string
 
 from analysis.errors import InputError
 from analysis.findings import Finding, worst_severity
 from fabweb.health.models import NodeHealth
-from fabweb.home import home_folder
+from fabweb.home import is_disk_full
 from fabweb.runs import lifecycle
 from fabweb.runs.models import Run, RunFinding, State
 from fabweb.runs.periodic import do_chores
@@ -24,6 +23,7 @@ from workers.celery import EXECUTE_RUN, SWEEP, app
 from workers.remote.errors import NodeError
 from workers.tasks.batch import holding_nodes
 from workers.tasks.context import LeaseLostError, Outcome, RunContext, storable
+from workers.tasks.scratch import scratch_folder
 
 logger = logging.getLogger(__name__)
 
@@ -33,33 +33,45 @@ def execute_run(run_id: int) -> None:
     run = lifecycle.claim(run_id)
     if run is None:
         return  # a repeated message, or a run cancelled while it waited
-    with contextlib.suppress(LeaseLostError), _scratch_folder(run) as scratch:
-        context = RunContext(run, scratch)
-        try:
-            with context.holding_lease(), holding_nodes(context):
-                outcome = import_string(KINDS[run.kind].work)(context)
-            _conclude(context, outcome)
-        except LeaseLostError:
-            raise
-        except lifecycle.Postponed as wait:
-            lifecycle.postpone(run, wait)
-        except Exception as error:
-            if isinstance(error, NodeError) and error.host in context.nodes:
-                context.node_failed(error)
-            _conclude(context, Outcome(_explain(run, error), state=State.FAILED))
+    try:
+        _attempt(run)
+    except LeaseLostError:
+        return
+    except DatabaseError as error:
+        logger.warning("Run %s lost the database, and starts again when its lease ends: %s", run.pk, error)
 
 
 @app.task(name=SWEEP)
 def sweep() -> None:
-    record_pulse(WORKER)
-    # Listed first, so that the folder of a run claimed meanwhile is never taken for a dead worker's.
-    folders = list(home_folder("scratch").iterdir())
-    lifecycle.sweep()
-    do_chores()
-    leases = {str(lease) for lease in Run.objects.filter(state=State.RUNNING).values_list("lease", flat=True)}
-    for folder in folders:
-        if folder.name not in leases:
-            shutil.rmtree(folder, ignore_errors=True)
+    try:
+        record_pulse(WORKER)
+        lifecycle.sweep()
+    except DatabaseError as error:
+        logger.warning("The sweep could not reach the database: %s", error)
+    else:
+        do_chores()
+
+
+def _attempt(run: Run) -> None:
+    context = None
+    try:
+        with scratch_folder(run.lease) as scratch:
+            context = RunContext(run, scratch)
+            with context.holding_lease(), holding_nodes(context):
+                outcome = import_string(KINDS[run.kind].work)(context)
+        _conclude(context, outcome)
+    except LeaseLostError:
+        raise
+    except lifecycle.Postponed as wait:
+        lifecycle.postpone(run, wait)
+    except Exception as error:  # its scratch folder is gone by now, which leaves room to record a full disk
+        if isinstance(error, OperationalError | InterfaceError) and not is_disk_full(error):
+            raise
+        if context and isinstance(error, NodeError) and error.host in context.nodes:
+            context.node_failed(error)
+        if context:
+            context.save_progress()
+        lifecycle.finish(run, State.FAILED, storable(_explain(run, error)))
 
 
 def _conclude(context: RunContext, outcome: Outcome) -> None:
@@ -104,6 +116,8 @@ def _store_findings(context: RunContext, findings: Sequence[Finding]) -> None:
 
 
 def _explain(run: Run, error: Exception) -> str:
+    if is_disk_full(error):
+        return "fabweb's disk is full. Free some space there, then run this again. Earlier runs are unharmed."
     if isinstance(error, InputError | NodeError):
         return str(error)
     logger.error("Run %s failed", run.pk, exc_info=error)
@@ -116,12 +130,3 @@ def _storable_json(result: Any) -> Any:
     """NaN becomes null, since unknown is what it means and PostgreSQL refuses it."""
     text = json.dumps(dict(result), ensure_ascii=False).replace("\\\\", "\\u005c").replace("\\u0000", "")
     return json.loads(storable(text), parse_constant=lambda _: None)
-
-
-@contextlib.contextmanager
-def _scratch_folder(run: Run) -> Iterator[Path]:
-    folder = home_folder("scratch", str(run.lease))
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

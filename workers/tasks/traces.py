@@ -1,11 +1,8 @@
 """The work of the runs that end in a trace report: get the files, analyse them, store the report."""
 
 import dataclasses
-import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
 from analysis.errors import InputError
@@ -23,8 +20,8 @@ from workers.remote.hosts import Host
 from workers.tasks.check import join_with_nodes
 from workers.tasks.context import Outcome, RunContext
 from workers.tasks.slurm import current_attempt, discover
+from workers.tasks.trace_reading import SpreadReading, fetch_artifact
 
-TRACE = "trace"  # the role of a collected file
 YEAR_S = 365 * 86_400
 MAX_NAME_BYTES = 200  # of one part of a path; file systems take 255
 
@@ -46,7 +43,7 @@ def collect_report(context: RunContext) -> Report:
     context.stage("Storing the traces")
     owners = {host: node.label for host, node in context.nodes.items()}
     files = ((file.name, file.path, owners[file.owner] if file.owner else "") for file in collection.files)
-    artifacts = context.keep_all(TRACE, files)
+    artifacts = context.keep_all(Artifact.TRACE, files)
     report = analyze_artifacts(context, artifacts, _rank_hosts(context))
     if attempt and _is_from_before(report, attempt):
         if context.run.params.get("ranks_per_node"):  # they would be placed on nodes that they never ran on
@@ -64,11 +61,12 @@ def analyze_artifacts(
 ) -> Report:
     context.stage("Analysing")
     folder = Path(tempfile.mkdtemp(dir=context.scratch)) / "traces"
-    copies = {_copy(artifact, folder): artifact.host for artifact in artifacts}
-    file_hosts = {path: host for path, host in copies.items() if host}
-    # Threads, because a prefork worker may not start processes.
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as executor:
-        return analyze([folder], executor=executor, file_hosts=file_hosts, rank_hosts=rank_hosts)
+    copies = {_copy(artifact, folder): artifact for artifact in artifacts}
+    file_hosts = {path: artifact.host for path, artifact in copies.items() if artifact.host}
+    executor = SpreadReading(context, {path: artifact.pk for path, artifact in copies.items()})
+    return analyze(
+        [folder], executor=executor, file_hosts=file_hosts, rank_hosts=rank_hosts, scratch=context.scratch
+    )
 
 
 def conclude(context: RunContext, report: Report) -> Outcome:
@@ -167,10 +165,5 @@ def _copy(artifact: Artifact, folder: Path) -> Path:
     path = folder / relative
     if path.exists():
         path = folder / f"copy-{artifact.pk}" / relative
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(artifact.file.path, path)
-    except (NotImplementedError, OSError):  # another disk, or an object store
-        with artifact.file.open("rb") as source, path.open("wb") as target:
-            shutil.copyfileobj(source, target)
+    fetch_artifact(artifact, path)
     return path

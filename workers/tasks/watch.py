@@ -34,7 +34,7 @@ from workers.slurm.fleet import SlurmFleet
 from workers.tasks.check import join_with_nodes
 from workers.tasks.context import Outcome, RunContext, storable
 from workers.tasks.fleets import fleet_for
-from workers.tasks.traces import TRACE, analyze_artifacts, conclude
+from workers.tasks.traces import analyze_artifacts, conclude
 from workers.watch.pieces import Files, Piece
 from workers.watch.reading import Memory, Poll, Reading, Source
 
@@ -183,7 +183,7 @@ def explain_slowdown(context: RunContext) -> Outcome:
 
 def _analyze_side(context: RunContext, side: str, pieces: list[Piece]) -> Report:
     files = ((f"{side}/{piece.name}", piece.data, "") for piece in pieces)
-    return analyze_artifacts(context, context.keep_all(TRACE, files))
+    return analyze_artifacts(context, context.keep_all(Artifact.TRACE, files))
 
 
 def _with_probes(context: RunContext, report: Report) -> Report:

@@ -4,8 +4,6 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import fabweb.runs.models
-
 
 class Migration(migrations.Migration):
     initial = True
@@ -101,7 +99,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=1000)),
                 ("host", models.CharField(blank=True, max_length=300)),
                 ("size_bytes", models.BigIntegerField()),
-                ("file", models.FileField(upload_to=fabweb.runs.models.artifact_path)),
+                ("file", models.FileField(upload_to="")),
                 (
                     "run",
                     models.ForeignKey(
