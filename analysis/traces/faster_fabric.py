@@ -12,8 +12,10 @@ TRANSFER_SHARES = (0.0, 0.0625, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 1.0
 QUEUED_SHARE = 0.05
 
 
-def exposed_on_faster_fabrics(rank: NDArray[np.intp], end: Times, transfer: Grid, exposed: Grid) -> Times:
-    """The total for each of TRANSFER_SHARES.
+def exposed_on_faster_fabrics(
+    rank: NDArray[np.intp], end: Times, transfer: Grid, exposed: Grid, own: Grid, own_exposed: Grid
+) -> Times:
+    """The total for each of TRANSFER_SHARES. `own` and `own_exposed` are a rank's times with its waiting.
 
     A run of queued transfers shortens from its end, which is the part that compute does not hide. So it
     loses exposed time first, down to what its last transfer would expose even with no queue before it.
@@ -30,7 +32,8 @@ def exposed_on_faster_fabrics(rank: NDArray[np.intp], end: Times, transfer: Grid
     # gloo runs two at once, and the recorder counts from the launch. Its time then holds others' too.
     overlaps = since_previous[lasts] < transfer[lasts] * (1 - QUEUED_SHARE)
     last_ms = np.minimum(transfer[lasts], np.where(overlaps, run_ms / (lasts - firsts + 1), np.inf))
-    last_hidden_ms = np.maximum(transfer[lasts] - np.where(overlaps, run_exposed_ms, exposed[lasts]), 0)
+    behind_compute_ms = own[order][lasts] - np.add.reduceat(own_exposed[order], firsts, dtype=float)
+    last_hidden_ms = np.maximum(np.where(overlaps, behind_compute_ms, transfer[lasts] - exposed[lasts]), 0)
     share = np.array(TRANSFER_SHARES)[:, None]
     left = np.maximum(run_exposed_ms - (1 - share) * run_ms, share * last_ms - last_hidden_ms)
     return np.maximum(left, 0).sum(axis=1)

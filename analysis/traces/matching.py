@@ -306,9 +306,8 @@ def _add_traffic(traffic: Traffic, calls: _Calls, split: _Split, used: Mask, sam
         sample = np.random.default_rng(0).integers(len(operation) or 1, size=len(operation) // sample_every)
     traffic.samples.append((operation[sample], transfer[sample]))
     replayed = used & (calls.rank % (calls.rank[-1] // REPLAYED_RANKS | 1) == 0)
-    traffic.exposed_by_share += exposed_on_faster_fabrics(
-        calls.rank[replayed], calls.end[replayed], split.transfer[replayed], split.exposed[replayed]
-    )
+    columns = (calls.rank, calls.end, split.transfer, split.exposed, calls.duration, calls.exposed)
+    traffic.exposed_by_share += exposed_on_faster_fabrics(*(each[replayed] for each in columns))
     first = used & (calls.rank == 0)
     traffic.first_rank_calls += np.bincount(calls.operation[first], minlength=count)
     traffic.first_rank_busy_ms += Intervals.union(

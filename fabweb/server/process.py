@@ -67,6 +67,7 @@ def _die_with_supervisor() -> None:
 
 if __name__ == "__main__":
     _die_with_supervisor()
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # they would load every view into each worker
     django.setup()
     role, *arguments = sys.argv[1:]
     roles: dict[str, Any] = {"web": web, "worker": worker, "beat": beat}
