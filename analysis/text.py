@@ -34,3 +34,8 @@ def decode_text(data: bytes) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def storable(text: str) -> str:
+    """Without the NULs and lone surrogates that a node can send and a database refuses."""
+    return text.replace("\0", "").encode(errors="replace").decode()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 UNKNOWN = "unknown"
 _LISTED_RUNS = 4
+_LISTED_NAMES = 4
 
 
 def duration(ms: float | None) -> str:
@@ -44,3 +45,22 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 def change(ms: float | None) -> str:
     return ("+" if ms is not None and ms > 0 else "") + duration(ms)
+
+
+def lapse(seconds: float | None) -> str:
+    """A length of time that may run to days."""
+    if seconds is None:
+        return "time unknown"
+    if seconds < 120:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 2 * 86_400 else f"{seconds / 86_400:,.0f} days"
+
+
+def listed(items: Iterable[object], last_word: str = "and") -> str:
+    """Like "a", "a and b", or "a, b, c and 12 more"."""
+    names = list(dict.fromkeys(map(str, items)))
+    if len(names) > _LISTED_NAMES:
+        names[_LISTED_NAMES - 1 :] = [f"{len(names) - _LISTED_NAMES + 1:,} more"]
+    return f" {last_word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -32,7 +32,7 @@ from tests.lab.cluster import Lab
 from tests.lab.crawl import crawl, is_page, sort_of
 from tests.lab.server import PASSWORD, USERNAME, Server, run_fabweb
 from tests.lab.services import Postgres, Redis
-from tests.stored import LATEST
+from tests.stored import BACKUPS
 from workers.health import check_nodes
 
 TARGET_MS = 300
@@ -55,7 +55,9 @@ def main() -> int:
         if args.team:
             os.environ["DATABASE_URL"] = stack.enter_context(Postgres()).url
             os.environ["REDIS_URL"] = stack.enter_context(Redis()).url
-        run_fabweb({}, "restore", LATEST).check_returncode()  # for the kinds of run that are not simulated
+        run_fabweb(
+            {}, "restore", BACKUPS[-1]
+        ).check_returncode()  # for the kinds of run that are not simulated
         prepare()
         paths, grown = _fill(folder, args.nodes, args.nights)
         print(f"Pages that make more queries than with 50 nodes and 8 nights: {', '.join(grown) or 'none'}")
@@ -147,7 +149,7 @@ def _time_pages(api: Any, paths: Sequence[str], repeats: int) -> int:
     rows.sort(reverse=True)
     cells = ([path[:60], f"{median:.0f}", f"{p95:.0f}"] for p95, median, path in rows[:SLOWEST_SHOWN])
     print_table(["slowest pages", "median ms", "p95 ms"], cells)
-    slow = sum(p95 >= TARGET_MS for p95, _, _ in rows)
+    slow = sum(1 for p95, _, _ in rows if p95 >= TARGET_MS)
     print(
         f"{len(rows) - slow} of {len(rows)} pages answer within {TARGET_MS} ms at the 95th percentile.",
         flush=True,
@@ -156,7 +158,7 @@ def _time_pages(api: Any, paths: Sequence[str], repeats: int) -> int:
 
 
 def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people: int, nodes: int) -> int:
-    done, answers, times_ms = threading.Event(), Counter[object](), []
+    done, answers, times_ms = threading.Event(), Counter[object](), list[float]()
 
     def browse(person: int) -> None:
         chance = random.Random(person)

@@ -1,19 +1,20 @@
 """How close the step predicted for a repaired fabric comes to a rerun: `python -m benchmarks.repair`.
 
 Each case slows links in the namespace lab, trains a real gloo job over them, and diagnoses it without
-telling the product. It then mends the links and trains three times more. Needs root.
+telling the product. It then mends the links and trains again. Needs root.
 """
 
 import argparse
 import asyncio
 import json
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from analysis.bench.expectation import Context
 from analysis.diagnosis.evidence import Evidence, Part
@@ -25,7 +26,7 @@ from workers.chain.investigation import Investigation, Request
 
 TARGET = 0.10
 NODES = 4
-RERUNS = 3  # one alone can be further from the next than the target allows
+RERUN_STEPS = 90  # two reruns of 30 can be further apart than the target allows
 JOB = "--steps 30 --compute-ms 80 --width 256"
 
 
@@ -68,7 +69,7 @@ def main() -> int:
     numbers = range(1, len(CASES) + 1)
     parser.add_argument("--case", type=int, action="append", choices=numbers, help="by default all")
     chosen = parser.parse_args().case or numbers
-    print(f"{'case':<40}{'verdict':<15}{'faulty':>10}{'predicted':>11}{'rerun':>10}{'error':>8}  reruns")
+    print(f"{'case':<40}{'verdict':<15}{'faulty':>10}{'predicted':>11}{'rerun':>10}{'error':>8}  its thirds")
     met = sum(run_case(CASES[number - 1]) for number in chosen)
     print(f"{met} of {len(chosen)} were diagnosed as fabric and predicted within {TARGET:.0%} of the rerun.")
     return 0 if met == len(chosen) else 1
@@ -79,21 +80,21 @@ def run_case(case: Case) -> bool:
         mend(lab, case)
         baseline = investigate(lab, [Part.BENCHMARK]).benchmark if case.baseline else None
         case.fault(lab.network)
-        faulty_ms = train(lab, case, Path(scratch, "faulty"))
+        faulty_ms = np.mean(train(lab, case, Path(scratch, "faulty")))
         report = analyze([Path(scratch, "faulty")])
         evidence = investigate(
             lab, [Part.BENCHMARK, Part.REPLAY], report=report, context=Context(baseline=baseline)
         )
         verdict = diagnose(report, evidence).verdict
         mend(lab, case)
-        reruns_ms = sorted(train(lab, case, Path(scratch, f"rerun{number}")) for number in range(RERUNS))
-    rerun_ms = statistics.median(reruns_ms)
+        steps_ms = train(lab, case, Path(scratch, "rerun"), "--steps", str(RERUN_STEPS))
+    rerun_ms, thirds_ms = np.mean(steps_ms), [third.mean() for third in np.array_split(steps_ms, 3)]
     predicted_ms = verdict.fixed_step_ms or float("nan")
     error = predicted_ms / rerun_ms - 1
-    spread = f"{reruns_ms[0]:.0f} to {reruns_ms[-1]:.0f} ms"
+    spread = f"{min(thirds_ms):.0f} to {max(thirds_ms):.0f} ms"
     times = f"{faulty_ms:>7.1f} ms{predicted_ms:>8.1f} ms{rerun_ms:>7.1f} ms"
     print(f"{case.name:<40}{verdict.conclusion:<15}{times}{error:>+8.1%}  {spread}", flush=True)
-    return verdict.conclusion == "fabric" and abs(error) <= TARGET
+    return verdict.conclusion == "fabric" and bool(abs(error) <= TARGET)
 
 
 def mend(lab: Lab, case: Case) -> None:
@@ -103,10 +104,10 @@ def mend(lab: Lab, case: Case) -> None:
             lab.network.limit_node(index, case.sound_mbit)
 
 
-def train(lab: Lab, case: Case, folder: Path) -> float:
-    """The step by the job's own clock."""
-    printed = train_on(lab.nodes, "--out", folder, *JOB.split(), *case.job.split())
-    return float(json.loads(printed.splitlines()[-1])["step_ms"])
+def train(lab: Lab, case: Case, folder: Path, *more: str) -> list[float]:
+    """Each step by the job's own clock."""
+    printed = train_on(lab.nodes, "--out", folder, *JOB.split(), *case.job.split(), *more)
+    return list(json.loads(printed.splitlines()[-1])["steps_ms"])
 
 
 def investigate(lab: Lab, parts: list[Part], **known: Any) -> Evidence:

@@ -22,7 +22,7 @@ def next_times(cron: str, time_zone: str, after: datetime.datetime, count: int) 
         raise InputError(f"{cron!r} is not a cron time: it needs minute, hour, day, month and weekday.")
     try:
         times = list(itertools.islice(_times(cron, zoneinfo.ZoneInfo(time_zone), after), count))
-    except CronSimError as error:
+    except (CronSimError, ValueError) as error:
         raise InputError(f"{cron!r} is not a cron time: {str(error).lower()}.") from None
     if not times:
         raise InputError(f"{cron!r} never comes.")

@@ -24,5 +24,8 @@ def read_mapping(text: str) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f"Line {error.problem_mark.line + 1}" if error.problem_mark else "It"
         raise InputError(f"{line} is not YAML: {error.problem}. Quote a value that starts with *.") from None
-    except (yaml.YAMLError, TypeError, RecursionError) as error:
+    except InputError:
+        raise
+    except (yaml.YAMLError, TypeError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # PyYAML lets these out for a date or a tagged value that is wrong, such as 2026-13-01.
         raise InputError(f"It is not plain YAML: {error}") from None

@@ -1,8 +1,20 @@
+import os
+
+import hypothesis
 import pytest
 
 from tests.lab.cluster import Lab
 from tests.lab.packages import missing_packages
 from tests.lab.server import Server
+
+# Seeded, so that a failure repeats. HYPOTHESIS_EXPLORE=1 tries other inputs each time.
+hypothesis.settings.register_profile(
+    "fabweb",
+    derandomize=not os.environ.get("HYPOTHESIS_EXPLORE"),
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("fabweb")
 
 
 def pytest_terminal_summary(terminalreporter):

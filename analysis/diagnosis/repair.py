@@ -100,5 +100,7 @@ def _rate_gb_s(
     times_ms: Mapping[JobCollective, float], latencies_ms: Mapping[JobCollective, float | None]
 ) -> float:
     """No call beats an empty one among all its ranks. Latency is not added, since a ring's hops overlap."""
-    step_ms = sum(job.calls_per_step * max(ms, latencies_ms.get(job) or 0) for job, ms in times_ms.items())
+    # The job's own calls bound the latency too, since a repair makes none of them slower.
+    floors_ms = {job: min(latencies_ms.get(job) or 0, job.job_ms or math.inf) for job in times_ms}
+    step_ms = sum(job.calls_per_step * max(ms, floors_ms[job]) for job, ms in times_ms.items())
     return bus_bytes(list(times_ms)) / step_ms / 1e6

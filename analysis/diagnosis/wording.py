@@ -1,13 +1,11 @@
 """Rates and lists as the diagnosis words them. A unit is always printed."""
 
 import math
-from collections.abc import Iterable
 
 from ..bench.measurements import format_bandwidth as rate
+from ..wording import listed
 
 __all__ = ["figure", "flops", "listed", "rate", "sentence", "times"]
-
-NAMES_SHOWN = 4
 
 
 def figure(value: float) -> str:
@@ -23,13 +21,6 @@ def flops(gflop_s: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{ratio:,.{0 if ratio >= 10 else 1}f} times"
-
-
-def listed(items: Iterable[object]) -> str:
-    names = [str(item) for item in items]
-    if len(names) > NAMES_SHOWN:
-        names[NAMES_SHOWN - 1 :] = [f"{len(names) - NAMES_SHOWN + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def sentence(*parts: object) -> str:

@@ -1,11 +1,11 @@
 """Sets a trace's late ranks beside what a probe found on their nodes at about that time."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..findings import Finding, Severity
 from ..tools.gpus import Gpu
+from ..wording import lapse, listed
 from .facts import NodeFacts, pci_slot
 
 NEAR_S = 15 * 60  # heat, hogs and rebuilds come and go; a probe further off describes another situation
@@ -69,7 +69,7 @@ def explain_rank(
     elif unseen := [what for check, what in _ESSENTIAL.items() if check in facts.not_checked]:
         state, found = (
             "sound",
-            f"A probe {when} found nothing wrong there, but could not read {_listed(unseen)}.",
+            f"A probe {when} found nothing wrong there, but could not read {listed(unseen, 'or')}.",
         )
     else:
         state, found = "sound", f"A probe {when} found nothing wrong there."
@@ -98,16 +98,5 @@ def _when(facts: NodeFacts, window: tuple[float, float] | None) -> tuple[str, bo
     probed_at = facts.probed_at + (facts.reach.clock_offset_ms or 0) / 1000
     gap = gap_s(probed_at, *window)
     side = "after the last traced step" if probed_at > window[1] else "before the first traced step"
-    when = f"{_duration(gap)} {side}" if gap else "during the traced steps"
+    when = f"{lapse(gap)} {side}" if gap else "during the traced steps"
     return (when, True) if gap <= NEAR_S else (f"the nearest ran {when}", False)
-
-
-def _duration(seconds: float) -> str:
-    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{max(1, round(seconds))} s"
-
-
-def _listed(items: Sequence[str]) -> str:
-    return " or ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

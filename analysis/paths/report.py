@@ -108,14 +108,6 @@ def report_on(evidence: Evidence, baseline_gb_s: float | None = None) -> PathRep
     )
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "time unknown"
-    if seconds < 120:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
 def matrix_rows(matrix: Matrix) -> list[tuple[str, list[Cell | None]]]:
     """From each host to each. The diagonal is None."""
     cells = {

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
+from ..wording import listed
 from . import summaries
 from .attempts import latest_attempt
 from .causes import find_suspects
@@ -21,7 +22,6 @@ from .model import RankTrace
 from .numbering import number_ranks
 from .replay import build_replay
 from .report import Report
-from .sentences import some_of
 from .timeline import build_timeline
 from .verdict import judge
 from .warmup import settled_steps
@@ -125,7 +125,7 @@ def _analyze_parquet(loaded: Loaded) -> Report:
             loaded.problems.append(str(error))
             continue
         if others := [other.name for other in loaded.parquet[at + 1 :]]:
-            loaded.problems.append(f"{file.name} was analysed, and not {some_of(others)}.")
+            loaded.problems.append(f"{file.name} was analysed, and not {listed(others)}.")
         foreign = [name for name in loaded.foreign if not name.endswith((".yaml", ".yml"))]
         return replace(
             report, warnings=(*report.warnings, *_capped([*loaded.problems, *_not_traces(foreign)]))
@@ -140,7 +140,7 @@ def _not_traces(names: Sequence[str]) -> list[str]:
 def _why_nothing(given: Sequence[Path], loaded: Loaded) -> str:
     reasons = [*loaded.problems, *_not_traces(loaded.foreign)]
     if not reasons:
-        folders = some_of([path.name or str(path) for path in given])
+        folders = listed([path.name or str(path) for path in given])
         return f"There is no file in {folders}." if given else "No path was given."
     if len(reasons) == 1:
         return reasons[0]

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from ..wording import listed
 from .model import Operation, RankTrace, Table
-from .sentences import some_of
 
 Item = TypeVar("Item")
 
@@ -27,7 +27,7 @@ def latest_attempt(traces: Sequence[RankTrace], warnings: list[str]) -> list[Ran
         by_format, key=lambda group: (len({t.rank for t in group}), sum(len(t.steps) for t in group))
     )
     if others := [trace.source for group in by_format if group is not chosen for trace in group]:
-        warnings.append(f"The {chosen[0].format} traces were used, and not {some_of(others)}.")
+        warnings.append(f"The {chosen[0].format} traces were used, and not {listed(others)}.")
 
     sizes = Counter(trace.world_size for trace in chosen if trace.world_size)
     usual_size = max(sizes, key=sizes.__getitem__, default=None)
@@ -44,7 +44,7 @@ def latest_attempt(traces: Sequence[RankTrace], warnings: list[str]) -> list[Ran
     kept = {id(trace) for life in lives for trace in life}
     if others := [trace.source for trace in chosen if id(trace) not in kept]:
         warnings.append(
-            f"Only the latest attempt was analysed; from another attempt or job: {some_of(others)}."
+            f"Only the latest attempt was analysed; from another attempt or job: {listed(others)}."
         )
     return sorted((_joined(life, warnings) for life in lives), key=lambda trace: trace.rank or 0)
 

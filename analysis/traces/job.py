@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..wording import name_ranks
+from ..wording import listed, name_ranks
 from .intervals import Times
 from .model import RankTrace, Table
 from .report import Grid
-from .sentences import some_of
 
 # A rank that shares fewer steps than this with the rest would shrink the evidence on all of them.
 ENOUGH_SHARED_STEPS = 5
@@ -139,7 +138,7 @@ def _in_step_with_the_rest(traces: Sequence[RankTrace], warnings: list[str]) -> 
     if stale:
         warnings.append(
             "Captured at another time and out of step with the other ranks, so taken for another attempt "
-            f"and left out: {some_of(stale)}."
+            f"and left out: {listed(stale)}."
         )
     return kept
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from ..slurm.jobs import Attempt
 from ..traces.model import Table
-from ..wording import duration
+from ..wording import duration, lapse
 from .onset import WARM_UP_SAMPLES, Slowdown, current_step_ms
 from .series import WHOLE_SAMPLES, steps_between
-from .wording import lapse
 
 PAUSE_FACTOR = 3
 MIN_QUIET_S = 30.0  # network file systems and buffered logs hold lines back

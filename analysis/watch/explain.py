@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compare.records import SettingChange
 from ..traces.model import Table
-from ..traces.sentences import some_of
+from ..wording import listed
 from .onset import WARM_UP_SAMPLES
 
 MAX_STEPS, MIN_STEPS = 60, 12  # on each side
@@ -47,4 +47,4 @@ def describe_changes(changes: Sequence[SettingChange]) -> str:
         return ""
     first = sorted(changes, key=lambda change: (change.name != "hosts", not change.name.startswith("NCCL")))
     told = [f"{change.name[:60]} ({change.before[:60]} \u2192 {change.after[:60]})" for change in first]
-    return f"What changed with it: {some_of(told)}."
+    return f"What changed with it: {listed(told)}."

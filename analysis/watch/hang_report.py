@@ -12,11 +12,10 @@ from ..errors import InputError
 from ..findings import Severity
 from ..traces.model import Entered, Position, RankTrace
 from ..traces.report import Capture, Cause, RankSummary, Report, StepGrid, TraceFinding, Verdict, WhatIf
-from ..traces.sentences import capitalised, place, some_of
-from ..wording import name_ranks, size
+from ..traces.sentences import capitalised, place
+from ..wording import lapse, listed, name_ranks, size
 from .flight_recorder import FORMAT as DUMP
 from .hang import BLIND_PATIENCE_S, PHASES, Hang, find_hang
-from .wording import lapse
 
 PAUSE_FACTOR = 3  # a stop is no news until it is this much longer than any step that the job got through
 WARM_UP_STEPS = 2  # these compile, and say nothing of later pauses
@@ -109,7 +108,7 @@ def _from_dumps(dumps: Sequence[RankTrace], hosts: Mapping[int, str], last_step_
         if dump.source not in stale
     }
     positions = {rank: dump.position for rank, dump in ranks.items() if dump.position}
-    notes = (f"Left out as older than the rest: {some_of(sorted(stale))}.",) if stale else ()
+    notes = (f"Left out as older than the rest: {listed(sorted(stale))}.",) if stale else ()
     return Stop(ranks=ranks, hang=find_hang(positions, dict.fromkeys(ranks, -1)), notes=notes)
 
 

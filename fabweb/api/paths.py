@@ -9,13 +9,12 @@ from ninja import Router, Schema, Status
 from ninja.orm import create_schema
 from ninja.pagination import paginate
 
-from analysis.errors import InputError
 from fabweb.api.auth import ADMIN, OPERATOR
 from fabweb.api.form_bridge import checked
 from fabweb.paths.forms import TrustForm
 from fabweb.paths.kinds import PATH
 from fabweb.paths.models import Baseline, Trust
-from fabweb.paths.store import can_be_baseline, keep_as_baseline
+from fabweb.paths.store import make_baseline
 from fabweb.runs.models import Run
 
 router = Router(tags=["paths"])
@@ -36,10 +35,7 @@ def list_path_baselines(request: HttpRequest) -> QuerySet[Baseline]:
 
 @router.put("/runs/{int:id}/path-baseline", response={204: None}, auth=OPERATOR)
 def make_path_baseline(request: HttpRequest, id: int) -> Any:
-    run = get_object_or_404(Run, pk=id, kind=PATH)
-    if not can_be_baseline(run):
-        raise InputError("Only a test that measured a sound path can be its baseline.")
-    keep_as_baseline(run, run.figures)
+    make_baseline(get_object_or_404(Run, pk=id, kind=PATH))
     return Status(204, None)
 
 

@@ -202,10 +202,7 @@ def compare_runs(request: HttpRequest, id: int, after_id: int) -> Any:
 
 @router.put("/runs/{int:id}/baseline", response={204: None}, auth=OPERATOR)
 def pin_baseline(request: HttpRequest, id: int) -> Any:
-    benchmark = get_object_or_404(Benchmark, run=id)
-    if not benchmark.can_be_baseline:
-        raise InputError("This run measured no bandwidth on a cluster, so it cannot be a baseline.")
-    benchmark.pin()
+    get_object_or_404(Benchmark, run=id).pin()
     return Status(204, None)
 
 

@@ -80,7 +80,7 @@ def _save_what_is_here(replace: bool) -> Path | None:
         raise InputError(
             "This installation already holds data. Add --replace to put the backup in its place."
         )
-    path = home_folder("replaced") / f"{timezone.now():%Y-%m-%d-%H%M%S}.zip"
+    path = home_folder("replaced") / f"{timezone.now():%Y-%m-%d-%H%M%S-%f}.zip"
     installation: Any = models["shell.installation"]._default_manager.get()
     has_keys = all(
         key_digest(key) == getattr(installation, f"{name}_digest") for name, key in own_keys().items()

@@ -1,6 +1,7 @@
 from django.db import models, transaction
 
 from analysis.bench.report import Cause
+from analysis.errors import InputError
 from fabweb.clusters.models import Cluster
 from fabweb.runs.models import Artifact, Run
 
@@ -58,6 +59,8 @@ class Benchmark(models.Model):
 
     @transaction.atomic
     def pin(self) -> None:
+        if not self.can_be_baseline:
+            raise InputError("This run measured no bandwidth on a cluster, so it cannot be a baseline.")
         Cluster.objects.select_for_update().filter(pk=self.cluster_id or 0).first()  # one pin at a time
         Benchmark.objects.filter(cluster=self.cluster, is_baseline=True).update(is_baseline=False)
         self.is_baseline = True

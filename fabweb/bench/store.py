@@ -14,6 +14,7 @@ from analysis.health.checklist import NO_BASELINE, NO_BENCHMARK, PASSED, Point
 from fabweb.bench.models import Benchmark
 from fabweb.clusters.models import Cluster, Node
 from fabweb.health.store import ratings_of
+from fabweb.runs.records import read_record
 from fabweb.slurm.models import switches
 
 if TYPE_CHECKING:
@@ -47,13 +48,7 @@ def keep_benchmark(context: "RunContext", report: BenchReport) -> Benchmark:
 
 
 def load_report(benchmark: Benchmark) -> BenchReport:
-    if benchmark.artifact is None:
-        raise InputError(f"The measurements of {benchmark} are no longer kept.")
-    try:
-        with benchmark.artifact.file.storage.open(benchmark.artifact.file.name or "", "rb") as file:
-            return msgspec.json.decode(file.read(), type=BenchReport)
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"The measurements of {benchmark} could not be read from storage.") from error
+    return read_record(benchmark.artifact, BenchReport, of=benchmark)
 
 
 def pinned_baseline(cluster: Cluster) -> Benchmark | None:

@@ -10,6 +10,7 @@ from fabweb.bench.models import Benchmark
 from fabweb.bench.panels import history_of
 from fabweb.clusters.models import Cluster
 from fabweb.runs.lifecycle import submit
+from fabweb.shell.forms import reporting
 from fabweb.shell.paging import page_of
 
 
@@ -59,11 +60,9 @@ def import_output(request: HttpRequest, cluster_id: int) -> HttpResponse:
 @require_POST
 def pin(request: HttpRequest, run_id: int) -> HttpResponse:
     benchmark = get_object_or_404(Benchmark, run_id=run_id)
-    if benchmark.can_be_baseline:
+    with reporting(request):
         benchmark.pin()
         messages.success(request, f"Later benchmarks of {benchmark.cluster} are compared with this one.")
-    else:
-        messages.error(request, "This run measured no bandwidth on a cluster, so it cannot be a baseline.")
     return redirect(benchmark.run)
 
 

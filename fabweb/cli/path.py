@@ -9,7 +9,8 @@ from analysis.diagnosis.wording import sentence
 from analysis.errors import InputError
 from analysis.paths.evidence import Evidence
 from analysis.paths.plans import Plan
-from analysis.paths.report import LOGIN_NOTE, PathReport, duration, report_on
+from analysis.paths.report import LOGIN_NOTE, PathReport, report_on
+from analysis.wording import lapse
 from fabweb.cli.output import add_output_arguments, exit_status, print_findings, print_json, printable, say
 from fabweb.cli.ssh_options import add_ssh_arguments, fleet_from_arguments
 from workers.health import host_names
@@ -120,7 +121,7 @@ def _print(report: PathReport) -> None:
 
 def _print_plan(number: int, plan: Plan) -> None:
     resumes = "resumes when run again" if plan.resumes else "starts over if it is cut"
-    say(sentence(f"\n# {number}. {plan.title}: {duration(plan.seconds)}, {resumes}.", plan.note))
+    say(sentence(f"\n# {number}. {plan.title}: {lapse(plan.seconds)}, {resumes}.", plan.note))
     for purpose, steps in (("On", plan.steps), ("To verify, on", plan.verify)):
         for step in steps:
             say(f"# {purpose} {step.host}:\n{step.command}")

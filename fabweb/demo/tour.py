@@ -20,7 +20,8 @@ from fabweb.runs.starting import order_run
 from fabweb.schedules.models import Schedule
 
 ORIGIN_PREFIX = "demo:"
-QUICK_BENCHMARK = {"collectives": ["all_reduce"], "cpu": True}
+PATIENCE_S = 20  # the usual five minutes would outlast the job
+QUICK_BENCHMARK: dict[str, Any] = {"collectives": ["all_reduce"], "cpu": True}
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def _mend_and_verify(user: User | None, origin: str) -> Run:
 
 def _watch_training(user: User | None, origin: str) -> Run:
     job = demo_job("Demo job, watched", "~/recorded")
-    job.is_watched = True
+    job.is_watched, job.patience_s = True, PATIENCE_S
     job.save()
     return submit("demo-watched", job=job, nodes=job.placement(), user=user, origin=origin)
 

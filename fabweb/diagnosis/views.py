@@ -1,4 +1,3 @@
-from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -11,16 +10,15 @@ from fabweb.diagnosis.forms import MeasureForm
 from fabweb.diagnosis.kinds import DIAGNOSE
 from fabweb.jobs.models import Job
 from fabweb.runs.starting import order_run
+from fabweb.shell.forms import reporting
 
 
 @require_POST
 def diagnose(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    try:
+    with reporting(request):
         return redirect(order_run(DIAGNOSE, job=job).submit(signed_in(request)))
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(job)
+    return redirect(job)
 
 
 @requires(Role.OPERATOR)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
@@ -28,16 +29,9 @@ STATUSES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class NodeState:
-    pk: int
-    cluster_id: int
-    name: str
-    label: str
-    probed_at: datetime.datetime | None
-    is_stale: bool
-    status: str
-    findings: Sequence[Finding]  # open and not silenced, the worst first, without their evidence
+class _Badged:
+    __slots__ = ()
+    status: Any
 
     @property
     def tone(self) -> str:
@@ -46,6 +40,18 @@ class NodeState:
     @property
     def word(self) -> str:
         return STATUSES[self.status][1]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeState(_Badged):
+    pk: int
+    cluster_id: int
+    name: str
+    label: str
+    probed_at: datetime.datetime | None
+    is_stale: bool
+    status: str
+    findings: Sequence[Finding]  # open and not silenced, the worst first, without their evidence
 
     @property
     def faults(self) -> str:
@@ -62,7 +68,7 @@ class FindingGroup:
 
 
 @dataclass(frozen=True)
-class ClusterState:
+class ClusterState(_Badged):
     cluster: Cluster
     nodes: Sequence[NodeState]
 
@@ -75,14 +81,6 @@ class ClusterState:
     @property
     def status(self) -> str:
         return self.counts[0][0] if self.nodes else "unknown"
-
-    @property
-    def tone(self) -> str:
-        return STATUSES[self.status][0]
-
-    @property
-    def word(self) -> str:
-        return STATUSES[self.status][1]
 
     @cached_property
     def times(self) -> list[datetime.datetime]:

@@ -27,6 +27,8 @@ class Figure:
 
     @property
     def label(self) -> str:
+        if self.name == "busbw_gb_s":  # which a slow link does not change
+            return "Usual pair's busbw (GB/s)"
         for suffix, unit in (("_gb_s", "GB/s"), ("_ms", "ms"), ("_us", "µs")):
             if self.name.endswith(suffix):
                 return f"{self.name.removesuffix(suffix).replace('_', ' ').capitalize()} ({unit})"

@@ -1,15 +1,14 @@
 from typing import Any
 
-import msgspec
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
-from analysis.tools.inspection import Inspection
 from analysis.tools.registry import TOOLS
 from fabweb.accounts.access import requires
 from fabweb.accounts.models import Role
 from fabweb.inspection.forms import PasteForm
+from fabweb.shell.downloads import json_file
 
 MAX_SHOWN = 300  # findings, outputs and notes each; the JSON has them all
 
@@ -21,15 +20,7 @@ def paste(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {"form": form, "tools": TOOLS.values(), "shown": f":{MAX_SHOWN}"}
     if form.is_valid():
         if "download" in request.POST:
-            return _json(form.inspection)
+            return json_file(form.inspection, "inspection.json")
         context["inspection"] = form.inspection
         context["is_cut"] = max(len(form.inspection.findings), len(form.inspection.inputs)) > MAX_SHOWN
     return render(request, "inspection/paste.html", context)
-
-
-def _json(inspection: Inspection) -> HttpResponse:
-    return HttpResponse(
-        msgspec.json.format(msgspec.json.encode(inspection), indent=1),
-        content_type="application/json",
-        headers={"Content-Disposition": 'attachment; filename="inspection.json"'},
-    )

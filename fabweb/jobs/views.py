@@ -7,13 +7,13 @@ from django.template.loader import render_to_string
 from django.views.decorators.http import require_POST
 
 import fabweb
-from analysis.errors import InputError
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
 from fabweb.jobs.forms import JobForm, UploadForm
 from fabweb.jobs.models import Job
 from fabweb.runs.lifecycle import submit
 from fabweb.runs.starting import order_run
+from fabweb.shell.forms import reporting
 from fabweb.shell.paging import page_of
 
 
@@ -63,11 +63,9 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def collect(request: HttpRequest, pk: int) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    try:
+    with reporting(request):
         return redirect(order_run("collect", job=job).submit(signed_in(request)))
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(job)
+    return redirect(job)
 
 
 @requires(Role.OPERATOR)

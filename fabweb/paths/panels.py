@@ -4,11 +4,13 @@ from django.http import HttpRequest
 
 from analysis.errors import InputError
 from analysis.paths.evidence import Evidence, Matrix
-from analysis.paths.report import LOGIN_NOTE, duration, matrix_rows, report_on
+from analysis.paths.report import LOGIN_NOTE, matrix_rows, report_on
 from analysis.paths.verdict import Cause, matrix_findings, rate
+from analysis.wording import lapse
 from fabweb.paths.kinds import PATH, REACHABILITY
-from fabweb.paths.store import baseline_of, can_be_baseline, load_measurements
+from fabweb.paths.store import MEASUREMENTS, baseline_of, can_be_baseline
 from fabweb.runs.models import Run
+from fabweb.runs.records import load_record
 from fabweb.shell.slots import add_navigation, panel
 
 FINDINGS_SHOWN = 30
@@ -22,7 +24,7 @@ def path_test(request: HttpRequest, run: Run) -> dict[str, Any] | None:
     if run.kind != PATH or not run.has_result:
         return None
     try:
-        evidence = load_measurements(run, Evidence)
+        evidence = load_record(run, MEASUREMENTS, Evidence)
     except InputError as error:
         return {"problem": str(error)}
     baseline_gb_s = run.result["baseline_gb_s"]
@@ -32,7 +34,7 @@ def path_test(request: HttpRequest, run: Run) -> dict[str, Any] | None:
         "report": report,
         "tone": _TONES.get(report.verdict.cause, "info"),
         "findings": report.other_findings,
-        "plans": [(plan, duration(plan.seconds)) for plan in report.plans],
+        "plans": [(plan, lapse(plan.seconds)) for plan in report.plans],
         "login_note": LOGIN_NOTE,
         "baseline_then": baseline_gb_s and rate(baseline_gb_s),
         "is_baseline": is_baseline,
@@ -45,7 +47,7 @@ def reachability(request: HttpRequest, run: Run) -> dict[str, Any] | None:
     if run.kind != REACHABILITY or not run.has_result:
         return None
     try:
-        matrix = load_measurements(run, Matrix)
+        matrix = load_record(run, MEASUREMENTS, Matrix)
     except InputError as error:
         return {"problem": str(error)}
     findings = list(matrix_findings(matrix))

@@ -1,9 +1,7 @@
-"""A run's measurements are kept as one JSON file, and judged each time that they are shown."""
+"""Paths' baselines."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
-import msgspec
 from django.db import transaction
 from django.db.models import QuerySet
 
@@ -14,19 +12,6 @@ from fabweb.runs.models import Run
 
 MEASUREMENTS = "path"  # the artifact's role
 SOUND_CAUSES = (Cause.LATENCY, Cause.BANDWIDTH, Cause.DISK)
-
-Record = TypeVar("Record")
-
-
-def load_measurements(run: Run, kind: type[Record]) -> Record:
-    artifact = run.artifacts.filter(role=MEASUREMENTS).first()
-    if artifact is None:
-        raise InputError(f"The measurements of {run} are no longer kept.")
-    try:
-        with artifact.file.open("rb") as file:
-            return msgspec.json.decode(file.read(), type=kind)
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"The measurements of {run} could not be read from storage: {error}") from None
 
 
 def baseline_of(run: Run) -> QuerySet[Baseline]:
@@ -51,3 +36,9 @@ def can_be_baseline(run: Run) -> bool:
     """A lossy or blocked path is no standard to hold it to."""
     ends = {run.params.get("source"), run.params.get("target")} - {None}
     return run.result.get("cause") in SOUND_CAUSES and ends <= set(run.nodes.values_list("node", flat=True))
+
+
+def make_baseline(run: Run) -> None:
+    if not can_be_baseline(run):
+        raise InputError("Only a test that measured a sound path can be its baseline.")
+    keep_as_baseline(run, run.figures)

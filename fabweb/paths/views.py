@@ -8,11 +8,12 @@ from analysis.paths.verdict import rate
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
 from fabweb.clusters.models import Cluster
+from fabweb.paths import store
 from fabweb.paths.forms import MatrixForm, PathForm, TrustForm
 from fabweb.paths.kinds import PATH, REACHABILITY
 from fabweb.paths.models import Baseline, Trust
-from fabweb.paths.store import can_be_baseline, keep_as_baseline
 from fabweb.runs.models import Run
+from fabweb.shell.forms import reporting
 
 RUNS_SHOWN, BASELINES_SHOWN = 15, 100
 
@@ -43,11 +44,9 @@ def index(request: HttpRequest) -> HttpResponse:
 @require_POST
 def make_baseline(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk, kind=PATH)
-    if can_be_baseline(run):
-        keep_as_baseline(run, run.figures)
+    with reporting(request):
+        store.make_baseline(run)
         messages.success(request, "Later tests of this path are held to this one.")
-    else:
-        messages.error(request, "Only a test that measured a sound path can be its baseline.")
     return redirect(run)
 
 

@@ -1,8 +1,6 @@
 import tempfile
 from typing import Any
 
-import msgspec
-from django.contrib import messages
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
@@ -13,22 +11,27 @@ from analysis.errors import InputError
 from analysis.render.comparison import comparison_fragment, standalone_comparison
 from analysis.render.page import standalone_html
 from analysis.render.perfetto import write_perfetto
+from analysis.traces.report import Report
 from fabweb.reports.forms import CompareForm
 from fabweb.reports.models import StoredReport
 from fabweb.reports.store import load_report
+from fabweb.shell.downloads import json_file
+from fabweb.shell.forms import reporting
 
 
 def download(request: HttpRequest, pk: int, form: str) -> HttpResponseBase:
     stored = get_object_or_404(StoredReport.objects.finished(), run=pk)
-    try:
-        report = load_report(stored.run)
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(stored.run)
+    with reporting(request):
+        return _report_file(load_report(stored.run), stored, form)
+    return redirect(stored.run)
+
+
+def _report_file(report: Report, stored: StoredReport, form: str) -> HttpResponseBase:
+    pk = stored.pk
     if form == "html":
         return _page_file(standalone_html(report, str(stored)), f"report-{pk}.html")
     if form == "json":
-        return _json_file(report.to_json(), f"report-{pk}.json")
+        return json_file(report.to_json(), f"report-{pk}.json")
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
     write_perfetto(report, file)
     file.seek(0)
@@ -52,7 +55,7 @@ def compare(request: HttpRequest, form: str = "") -> HttpResponse:
     if form == "html":
         return _page_file(standalone_comparison(comparison, *reports, names), file_name)
     if form == "json":
-        return _json_file(comparison.to_json(), file_name)
+        return json_file(comparison.to_json(), file_name)
     context |= {
         "fragment": comparison_fragment(comparison, *reports, names),
         "before": before.run,
@@ -65,11 +68,3 @@ def compare(request: HttpRequest, form: str = "") -> HttpResponse:
 
 def _page_file(page: str, name: str) -> HttpResponse:
     return HttpResponse(page, headers={"Content-Disposition": content_disposition_header(True, name)})
-
-
-def _json_file(document: object, name: str) -> HttpResponse:
-    return HttpResponse(
-        msgspec.json.format(msgspec.json.encode(document), indent=1),
-        content_type="application/json",
-        headers={"Content-Disposition": content_disposition_header(True, name)},
-    )

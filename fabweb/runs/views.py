@@ -9,12 +9,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from analysis.errors import InputError
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
 from fabweb.runs import lifecycle
 from fabweb.runs.forms import RunFilterForm
 from fabweb.runs.models import Artifact, NodeState, Run, State
+from fabweb.shell.forms import reporting
 from fabweb.shell.paging import page_of
 
 NODES_SHOWN = 200
@@ -68,11 +68,9 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def repeat(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
-    try:
+    with reporting(request):
         return redirect(lifecycle.repeat(run, signed_in(request)))
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(run)
+    return redirect(run)
 
 
 @requires(Role.ADMIN)

@@ -1,15 +1,14 @@
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from analysis.errors import InputError
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
 from fabweb.runs.models import Run
 from fabweb.schedules.firing import fire
 from fabweb.schedules.forms import ScheduleForm
 from fabweb.schedules.models import Schedule
+from fabweb.shell.forms import reporting
 from fabweb.shell.paging import page_of
 
 
@@ -38,11 +37,9 @@ def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 @require_POST
 def run_now(request: HttpRequest, pk: int) -> HttpResponse:
     schedule = get_object_or_404(Schedule, pk=pk)
-    try:
+    with reporting(request):
         return redirect(fire(schedule, signed_in(request)))
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(schedule)
+    return redirect(schedule)
 
 
 @requires(Role.OPERATOR)

@@ -3,8 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest
 
 from analysis.errors import InputError
 
@@ -20,3 +22,12 @@ def as_form_error(field: str | None = None) -> Iterator[None]:
         yield
     except InputError as error:
         raise ValidationError({field: str(error)} if field else str(error)) from None
+
+
+@contextlib.contextmanager
+def reporting(request: HttpRequest) -> Iterator[None]:
+    """Shows an InputError at the top of the next page."""
+    try:
+        yield
+    except InputError as error:
+        messages.error(request, str(error))

@@ -1,12 +1,11 @@
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from analysis.errors import InputError
 from fabweb.accounts.access import requires, signed_in
 from fabweb.accounts.models import Role
 from fabweb.clusters.models import Access, Cluster
+from fabweb.shell.forms import reporting
 from fabweb.shell.paging import page_of
 from fabweb.slurm.forms import SchedulerForm
 from fabweb.slurm.models import NodeStatus, Scheduler
@@ -36,9 +35,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def test_next_nodes(request: HttpRequest, pk: int) -> HttpResponse:
     scheduler = _scheduler(pk)
-    try:
+    with reporting(request):
         chosen = [status.node for status in next_nodes(scheduler)]
-    except InputError as error:
-        messages.error(request, str(error))
-        return redirect(scheduler.cluster)
+    return redirect(scheduler.cluster)
     return redirect(submit_batch(scheduler, chosen, signed_in(request)))

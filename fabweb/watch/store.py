@@ -11,6 +11,7 @@ import msgspec
 from analysis.findings import Severity
 from analysis.hostlist import compress_hostlist, expand_hostlist
 from analysis.slurm.jobs import Attempt
+from analysis.text import storable
 from analysis.watch.condition import Condition, Signs, judge_condition, patience_for
 from analysis.watch.onset import current_step_ms
 from analysis.watch.series import extended
@@ -19,7 +20,6 @@ from fabweb.jobs.models import Job
 from fabweb.watch import episodes
 from fabweb.watch.episodes import end, moment, open_episodes
 from fabweb.watch.models import EpisodeKind, Watch, WatchedAttempt
-from workers.tasks.context import storable
 from workers.watch.pieces import Piece
 from workers.watch.reading import Batch, Memory, Reading
 

@@ -1,12 +1,11 @@
 from collections.abc import Callable
 
-from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from analysis.errors import InputError
 from fabweb.jobs.models import Job
+from fabweb.shell.forms import reporting
 from fabweb.watch.episodes import accept_pace
 from fabweb.watch.overview import page_context
 from fabweb.watch.upkeep import poll_soon
@@ -30,8 +29,6 @@ def accept(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _act(request: HttpRequest, pk: int, action: Callable[[Job], None]) -> HttpResponse:
     job = get_object_or_404(Job, pk=pk)
-    try:
+    with reporting(request):
         action(job)
-    except InputError as error:
-        messages.error(request, str(error))
     return redirect(job)

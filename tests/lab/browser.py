@@ -85,7 +85,7 @@ def open_dashboard(server, **page_options):
         try:
             options = {"viewport": {"width": 1280, "height": 900}} | page_options
             dashboard = Dashboard(browser.new_page(**options), server)
-            dashboard.create_admin()
+            dashboard.create_admin() if "/setup/" in server.console() else dashboard.sign_in()
             yield dashboard
             assert dashboard.errors == []
         finally:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 import fabweb
+from tests.lab.requirements import lacking
 from tests.lab.training import Fault, Job, run_jobs
 
 pytestmark = pytest.mark.slow
@@ -63,8 +64,9 @@ def test_fsdp_collectives_have_their_true_sizes(recorded):
     }
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="slowing a link needs root")
 def test_a_slow_link_accuses_no_rank_and_a_checkpoint_is_costed(tmp_path):
+    if os.geteuid() != 0:
+        lacking("slowing a link needs root")
     options = SMALL | {"width": 128, "checkpoint_every": 2, "checkpoint_ms": 10}
     run_jobs(Job(out=str(tmp_path), capture="recorder", world=2, rate_mbit=8, **options))
     report = fabweb.analyze(tmp_path)

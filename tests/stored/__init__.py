@@ -3,4 +3,3 @@
 from pathlib import Path
 
 BACKUPS = sorted(Path(__file__).parent.glob("*.zip"), key=lambda path: [*map(int, path.stem.split("."))])
-LATEST = BACKUPS[-1]

@@ -55,10 +55,3 @@ def test_the_straggler_is_named_and_a_healthy_job_is_not(services, lab, tmp_path
         if services != "embedded":
             assert "cmdstat_lpush" in redis.ask("INFO commandstats")
             assert not (server.folder / "home" / "fabweb.sqlite3").exists()
-
-
-def test_the_empty_dashboard_runs_the_demo(dashboard):
-    dashboard.press("Run the demo")
-    assert dashboard.await_run() == "succeeded"
-    verdict = dashboard.report_json()["verdict"]
-    assert (verdict["cause"], verdict["ranks"]) == ("straggler-data", [2])

@@ -45,7 +45,7 @@ async def replay(
             ranks=len(seats),
             world_size=workload.world_size or len(seats),
             collectives=tuple(
-                ReplayedCollective(job=job, measured=timing, latency_ms=_time_ms(latencies[emptied]))
+                ReplayedCollective(job=job, measured=timing, latency_ms=_latency_ms(latencies[emptied]))
                 for job, timing, emptied in zip(cases, measured, empty, strict=True)
                 if timing
             ),
@@ -60,8 +60,9 @@ async def replay(
     return result
 
 
-def _time_ms(measured: Measurement | None) -> float | None:
-    return measured.time_us / 1000 if measured else None
+def _latency_ms(measured: Measurement | None) -> float | None:
+    """The lower quartile: it stands for a floor, and other load only ever adds to it."""
+    return sorted(measured.times_us)[len(measured.times_us) // 4] / 1000 if measured else None
 
 
 def _seats(session: Session, workload: Workload, hosts: Mapping[str, Host]) -> dict[int, Seat]:

@@ -9,6 +9,7 @@ import msgspec
 
 from analysis.health.facts import Address
 from analysis.health.raw import CheckOutput, Failure, NodeProbe, Reach
+from analysis.text import storable
 from workers.health.partners import Partners
 from workers.remote.errors import NodeError, Problem
 from workers.remote.fleet import Fleet
@@ -81,16 +82,11 @@ async def _clock_offset_ms(program: Program) -> tuple[float, float]:
 
 
 def _storable(checks: dict[str, CheckOutput]) -> dict[str, CheckOutput]:
-    """JSON and databases refuse the lone surrogates of odd file names, and PostgreSQL refuses NUL."""
-
-    def clean(text: str) -> str:
-        return text.replace("\0", "").encode(errors="replace").decode()
-
     return {
-        clean(name): CheckOutput(
-            outputs={clean(source): clean(text) for source, text in check.outputs.items()},
-            problem=check.problem and clean(check.problem),
-            reason=clean(check.reason),
+        storable(name): CheckOutput(
+            outputs={storable(source): storable(text) for source, text in check.outputs.items()},
+            problem=check.problem and storable(check.problem),
+            reason=storable(check.reason),
         )
         for name, check in checks.items()
     }

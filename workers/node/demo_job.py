@@ -15,7 +15,8 @@ from torch.utils.data import DataLoader, Dataset
 from workers.node.runtime import Link
 
 FEATURES = 256
-BATCH = 1024
+BATCH = 128
+FORWARD_S, BACKWARD_S = 0.05, 0.1
 IDLE_STEPS, WARMUP_STEPS, PROFILED_STEPS = 2, 2, 20
 PROFILER_STEPS = IDLE_STEPS + WARMUP_STEPS + PROFILED_STEPS
 
@@ -36,6 +37,20 @@ class Batches(Dataset):
         return self._features, self._features.sum(dim=1, keepdim=True)
 
 
+class Paced(torch.autograd.Function):
+    """Waits as a host does for its GPU. Four ranks at full tilt would fight over a laptop's cores."""
+
+    @staticmethod
+    def forward(context: Any, values: Any) -> Any:
+        time.sleep(FORWARD_S)
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        time.sleep(BACKWARD_S)
+        return gradient
+
+
 def main(args: Dict[str, Any], link: Link) -> None:
     torch.set_num_threads(1)
     traces = os.path.expanduser(args["folder"])
@@ -51,12 +66,12 @@ def main(args: Dict[str, Any], link: Link) -> None:
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers, nn.Linear(FEATURES, 1)))
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
     steps = args.get("steps", PROFILER_STEPS)
-    batches = Batches(steps, lambda index: args["read_s"] + args["delay_s"] * (index >= args["delay_from"]))
+    batches = Batches(steps, lambda index: args["delay_s"] * (index >= args["delay_from"]))
 
     def train(loader: Any, after_step: Callable[[], None]) -> None:
         for step, (features, target) in enumerate(loader, 1):
             optimizer.zero_grad()
-            nn.functional.mse_loss(model(features), target).backward()
+            nn.functional.mse_loss(Paced.apply(model(features)), target).backward()
             optimizer.step()
             after_step()
             link.send(f"Training: step {step} of {steps}")

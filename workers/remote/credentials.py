@@ -47,7 +47,7 @@ def read_settings(text: str) -> Settings:
     return Settings(
         hostname="".join(values["hostname"]),
         user="".join(values["user"]),
-        port=int("".join(values["port"]) or SSH_PORT),
+        port=next((int(port) for port in values["port"] if port.isdecimal() and len(port) < 6), SSH_PORT),
         is_proxied=bool(values["proxyjump"] or values["proxycommand"]),
         is_strict=values["stricthostkeychecking"] in (["true"], ["yes"]),
         has_control_socket=bool(values["controlpath"]),

@@ -51,7 +51,7 @@ def accept_cluster(context: RunContext) -> Outcome:
         summary=verdict.summary,
         result={"accepted": verdict.accepted, "checklist": [asdict(point) for point in verdict.checklist]},
         findings=verdict.findings,
-        store=benchmark.pin if verdict.accepted else benchmark.save,
+        store=benchmark.pin if verdict.accepted and benchmark.can_be_baseline else benchmark.save,
     )
 
 

@@ -17,6 +17,7 @@ from django.db import connection, transaction
 
 from analysis.errors import InputError
 from analysis.findings import Finding, Severity
+from analysis.text import storable
 from fabweb.clusters.models import Cluster, Node
 from fabweb.runs import lifecycle, parts
 from fabweb.runs.models import Artifact, NodeState, Part, Run, RunNode, State
@@ -193,8 +194,3 @@ class RunContext:
                     await asyncio.gather(task, return_exceptions=True)
                     raise LeaseLostError
             return task.result()
-
-
-def storable(text: str) -> str:
-    """Without the NULs and lone surrogates that a node can send and a database refuses."""
-    return text.replace("\0", "").encode(errors="replace").decode()

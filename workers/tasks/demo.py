@@ -18,7 +18,7 @@ SLOW_RANK = 2
 SLOW_READ_S = 0.2  # well above what a busy laptop adds by chance
 DEADLINE_S = 300
 # Long enough on either side of the slowdown that a poll or two sees it happen.
-WATCHED = {"folder": "~/recorded", "steps": 280, "read_s": 0.1, "delay_from": 170}
+WATCHED = {"folder": "~/recorded", "steps": 200, "delay_from": 100}
 
 
 def require_torch() -> None:
@@ -30,7 +30,7 @@ def require_torch() -> None:
 
 def train_and_collect(context: RunContext) -> Outcome:
     is_mended = context.run.params.get("is_mended")
-    _train(context, {"folder": "~/traces", "read_s": 0, "delay_from": 0}, 0 if is_mended else SLOW_READ_S)
+    _train(context, {"folder": "~/traces", "delay_from": 0}, 0 if is_mended else SLOW_READ_S)
     return collect(context)
 
 

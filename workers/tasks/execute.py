@@ -12,6 +12,7 @@ from django.utils.module_loading import import_string
 
 from analysis.errors import InputError
 from analysis.findings import Finding, worst_severity
+from analysis.text import storable
 from fabweb.health.models import NodeHealth
 from fabweb.home import is_disk_full
 from fabweb.runs import lifecycle
@@ -22,7 +23,7 @@ from fabweb.shell.pulse import WORKER, record_pulse
 from workers.celery import EXECUTE_RUN, SWEEP, app
 from workers.remote.errors import NodeError
 from workers.tasks.batch import holding_nodes
-from workers.tasks.context import LeaseLostError, Outcome, RunContext, storable
+from workers.tasks.context import LeaseLostError, Outcome, RunContext
 from workers.tasks.scratch import scratch_folder
 
 logger = logging.getLogger(__name__)

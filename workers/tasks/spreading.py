@@ -37,7 +37,8 @@ def spread(context: RunContext, work: Callable[[RunContext, T], R], shares: Sequ
     context.save_progress()  # or it would later overwrite what the others report
     with context.writing():
         share_of = dict(zip(parts.offer(context.run, tasks), shares, strict=True))
-    rows, answers = Part.objects.filter(run=context.run), {}
+    rows = Part.objects.filter(run=context.run)
+    answers: dict[int, R] = {}
     while len(answers) < len(shares):
         context.check_lease()
         for part in rows.exclude(answer=None).defer("task").iterator(chunk_size=1):

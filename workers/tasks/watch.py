@@ -18,10 +18,12 @@ from analysis.compare.explain import reason
 from analysis.errors import InputError
 from analysis.findings import Finding, Severity
 from analysis.slurm.jobs import Attempt
+from analysis.text import storable
 from analysis.traces.report import Report
-from analysis.traces.sentences import capitalised, some_of
+from analysis.traces.sentences import capitalised
 from analysis.watch.condition import Condition
 from analysis.watch.explain import describe_changes
+from analysis.wording import listed
 from fabweb.jobs.models import Job
 from fabweb.runs.models import Artifact, NodeState
 from fabweb.watch import episodes, store
@@ -32,7 +34,7 @@ from workers.remote.fleet import Fleet
 from workers.remote.hosts import Host
 from workers.slurm.fleet import SlurmFleet
 from workers.tasks.check import join_with_nodes
-from workers.tasks.context import Outcome, RunContext, storable
+from workers.tasks.context import Outcome, RunContext
 from workers.tasks.fleets import fleet_for
 from workers.tasks.traces import analyze_artifacts, conclude
 from workers.watch.pieces import Files, Piece
@@ -204,7 +206,7 @@ def _explanation(episode: Episode, before: Report | None, after: Report) -> Mapp
             changes = describe_changes(comparison.settings)
     slowed = set(ranks)
     hosts = list(dict.fromkeys(rank.host for rank in after.ranks if rank.rank in slowed and rank.host))
-    where = f"That is on {some_of(hosts)}." if hosts and before else ""
+    where = f"That is on {listed(hosts)}." if hosts and before else ""
     return {
         "explanation": storable(f"{why} {where}".strip()),
         "changes": storable(changes),

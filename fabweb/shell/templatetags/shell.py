@@ -8,9 +8,10 @@ from django.contrib.humanize.templatetags.humanize import naturaltime
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html, format_html_join, json_script
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from analysis.render.chart import chart as render_chart
 from fabweb.shell.slots import NAVIGATION, PANELS
 
 register = template.Library()
@@ -41,9 +42,7 @@ def navigation(context: template.RequestContext) -> list[dict[str, Any]]:
 @register.simple_tag
 def chart(figure: Any, description: str) -> SafeString:
     """A Plotly figure, as a dict of plain values."""
-    return format_html(
-        '<div class="chart" role="figure" aria-label="{}">{}</div>', description, json_script(figure)
-    )
+    return SafeString(render_chart(figure, description))
 
 
 @register.simple_tag

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 
 import pytest
@@ -15,6 +14,7 @@ from tests.analysis.tools.outputs import (
     netstat,
     ping,
 )
+from tests.lab.requirements import program
 
 RAILS = "".join(ip_link(f"rdma{number}") for number in range(3))
 
@@ -160,7 +160,7 @@ def test_netstat_interface_table():
     "options", ["link", "-s -s link", "-o -s link", "-br link", "-d address", "-h -s link"]
 )
 def test_the_real_ip_command(options):
-    ip = shutil.which("ip") or pytest.skip("iproute2 is not installed")
+    ip = program("ip")
     text = subprocess.run([ip, *options.split()], capture_output=True, text=True, check=True).stdout
     loopback = facts(text).interfaces[0]
     assert (loopback.name, loopback.is_plumbing) == ("lo", True)

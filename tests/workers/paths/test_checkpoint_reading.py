@@ -2,11 +2,10 @@ import os
 import random
 
 import pytest
+import torch
 
 from analysis.paths.plans import OPTIMIZER_KEY
 from workers.node.paths.checkpoint import read
-
-torch = pytest.importorskip("torch")
 
 
 class MakesAFolder:

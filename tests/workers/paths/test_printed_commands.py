@@ -179,7 +179,8 @@ def weights_only(trio, lab, original):
 
 
 def test_a_pytorch_checkpoint_is_weighed_and_its_weights_are_copied_alone(trio, lab, tmp_path):
-    torch = pytest.importorskip("torch")
+    import torch
+
     model = torch.nn.Linear(200, 100)
     optimizer = torch.optim.Adam(model.parameters())
     model(torch.ones(200)).sum().backward()

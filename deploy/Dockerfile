@@ -1,0 +1,10 @@
+FROM python:3.12-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openssh-client \
+    && rm -rf /var/lib/apt/lists/*
+RUN --mount=type=bind,target=/source pip install --no-cache-dir /source
+RUN useradd --create-home fabweb && install -d -o fabweb -m 700 /data
+USER fabweb
+ENV FABWEB_HOME=/data
+ENTRYPOINT ["fabweb"]
+CMD ["up", "--host", "0.0.0.0"]
