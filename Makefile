@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests mostly wait, so two cores carry three at once.
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 # The tests start hundreds of processes, each of which would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,10 +17,10 @@ demo: .venv/installed ## Find the straggler in a real job on this machine
 	@$(BIN)/fabweb demo $(ARGS)
 
 test: .venv/installed-dev ## Set up and run all tests; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: .venv/installed-dev ## The tests that start no training job, browser or server
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/installed-dev ## Style, types, the import rule, and Python 3.6 for node programs
 	$(BIN)/ruff check .

@@ -17,6 +17,17 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("fabweb")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """For xdist: a file stays in one process with its fixtures, and the slow files start first."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    for item in items:
+        # Two Slurm labs at once would take each other's benchmark for one on their own node.
+        uses_slurm = "slurm" in item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group("slurm" if uses_slurm else item.path.stem))
+    items.sort(key=lambda item: ("slurm" not in item.nodeid.partition("::")[0], item.path not in slow_files))
+
+
 def pytest_terminal_summary(terminalreporter):
     if missing := missing_packages():
         terminalreporter.line(f"Tests that need these packages skip: apt-get install {' '.join(missing)}")

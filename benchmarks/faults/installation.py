@@ -11,7 +11,6 @@ import psutil
 
 from tests.lab.server import Server
 from tests.lab.services import Postgres, Redis
-from workers.queues import UPKEEP
 
 TEAM = (("web",), ("worker",), ("worker",), ("beat",))
 DOWN_FOR_S = 2.0
@@ -23,7 +22,7 @@ class Installation:
         environment = {"FABWEB_HOME": str(self._home)}
         self.faults: dict[str, Callable[[], bool]] = {
             "SIGKILL a worker's process": self._kill_busy_process,
-            "SIGKILL a worker": lambda: self._kill(self._masters("worker")),
+            "SIGKILL a worker": lambda: self._kill(self._masters("worker", "bench", "upkeep")),
             "SIGKILL beat": lambda: self._kill(self._masters("beat")),
             "SIGKILL fabweb up": self._kill_supervisor,
         }
@@ -45,21 +44,20 @@ class Installation:
         ]
         self._with_workers = self.servers[1:3] if is_team else self.servers
 
-    def _masters(self, role: str) -> list[psutil.Process]:
+    def _masters(self, *names: str) -> list[psutil.Process]:
         found = []
         for server in self.servers:
             for child in psutil.Process(server.process.pid).children():
                 with contextlib.suppress(psutil.Error):
-                    found += [child] if role in child.cmdline() else []
+                    found += [child] if child.name().removeprefix("fabweb ") in names else []
         return found
 
     def _kill_busy_process(self) -> bool:
         """One with a second thread, which is the one that keeps a run's lease."""
         busy = []
-        for master in self._masters("worker"):
+        for master in self._masters("worker", "bench"):
             with contextlib.suppress(psutil.Error):
-                if UPKEEP not in master.cmdline():
-                    busy += [child for child in master.children() if child.num_threads() > 1]
+                busy += [child for child in master.children() if child.num_threads() > 1]
         return self._kill(busy)
 
     def _kill(self, candidates: list[psutil.Process]) -> bool:

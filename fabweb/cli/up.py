@@ -6,11 +6,13 @@ import os
 import socket
 import sys
 import time
+from functools import partial
 
 from analysis.errors import InputError
 from fabweb.home import home_folder
 from fabweb.server.exclusion import in_use
 from fabweb.server.prepare import prepare
+from fabweb.server.roles import beat, web, worker
 from fabweb.server.supervisor import Child, Supervisor
 from workers.queues import UPKEEP, check_site, queue_for
 
@@ -49,9 +51,9 @@ def run(args: argparse.Namespace) -> int:
         host, port = _address(listener)
         os.environ["FABWEB_BOUND_URL"] = f"http://{_in_url(host)}:{port}"
     prepare()
-    children = [Child("web", str(listener.fileno()), pass_fds=[listener.fileno()])] if listener else []
+    children = [Child("web", partial(web, listener.fileno()))] if listener else []
     children += _workers(sites, max(1, args.runs_at_once)) if "worker" in roles else []
-    children += [Child("beat")] if "beat" in roles else []
+    children += [Child("beat", beat)] if "beat" in roles else []
     announced, tended_at = False, -TEND_EVERY_S
     with in_use(), Supervisor(children) as supervisor:
         while supervisor.running():
@@ -66,11 +68,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _workers(sites: list[str], processes: int) -> list[Child]:
     workers = [
-        Child("worker", ",".join(queue_for(site, long=long) for site in sites or [""]), str(processes))
-        for long in (False, True)
+        Child(
+            name, partial(worker, ",".join(queue_for(site, long=long) for site in sites or [""]), processes)
+        )
+        for name, long in (("worker", False), ("bench", True))
     ]
     # A worker inside a cluster's network may have no way out for alerts.
-    return workers if sites else [*workers, Child("worker", UPKEEP, str(UPKEEP_PROCESSES))]
+    return workers if sites else [*workers, Child("upkeep", partial(worker, UPKEEP, UPKEEP_PROCESSES))]
 
 
 def _tend(sites: list[str], has_worker: bool) -> None:

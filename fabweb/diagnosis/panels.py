@@ -14,6 +14,7 @@ from analysis.findings import Finding
 from fabweb.bench.panels import history_of
 from fabweb.clusters.models import Cluster
 from fabweb.diagnosis.kinds import DIAGNOSE, MEASUREMENTS
+from fabweb.diagnosis.plans import newest_traced_run
 from fabweb.diagnosis.store import load_evidence
 from fabweb.jobs.models import Job
 from fabweb.reports.store import load_report
@@ -44,7 +45,11 @@ def cluster_actions(request: HttpRequest, cluster: Cluster) -> dict[str, Any]:
 @panel("job", "diagnosis/job_panel.html", order=10)
 def latest_diagnosis(request: HttpRequest, job: Job) -> dict[str, Any] | None:
     latest = job.runs.filter(kind=DIAGNOSE, state__in=(State.SUCCEEDED, State.PARTIAL)).first()
-    return {"latest": latest, **_heading(Conclusion(latest.result["conclusion"]))} if latest else None
+    if latest is None:
+        return None
+    traced = newest_traced_run(job)
+    since = traced if traced and traced.pk > latest.pk else None
+    return {"latest": latest, "since": since, **_heading(Conclusion(latest.result["conclusion"]))}
 
 
 @panel("run", "diagnosis/diagnosis_panel.html", order=10)

@@ -79,6 +79,8 @@ def _detach_from_server(page: BeautifulSoup) -> None:
         *page.find_all(string=lambda text: isinstance(text, Comment)),
     ]:
         element.extract()
+    for switch in page.select("nav.switch"):  # its choices are pages of the server
+        switch.extract()
     for link in page.select("a[href^='/'], a[href^='?']"):
         link.unwrap()
     for time in page.select("time[datetime]"):

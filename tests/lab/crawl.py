@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urljoin, urlsplit
 from django.urls import resolve
 
 _LINK = re.compile(r"""<a\b[^>]*\bhref="([^"#]+)""")
+_SCRIPT = re.compile(r"<script\b.*?</script>", re.DOTALL)
 
 
 def sort_of(path):
@@ -22,7 +23,7 @@ def crawl(get, starts=("/",), each=2):
     while waiting:
         path = waiting.popleft()
         response = found[path] = get(path)
-        for link in _LINK.findall(response.text) if is_page(response) else ():
+        for link in _LINK.findall(_SCRIPT.sub("", response.text)) if is_page(response) else ():
             link = urljoin(path, html.unescape(link))
             if link.startswith("/") and link not in seen and counts[sort_of(link)] < each:
                 counts[sort_of(link)] += 1

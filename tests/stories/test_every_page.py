@@ -75,21 +75,15 @@ def problems_of(page, path):
         yield "a status is shown by colour alone"
 
 
-def photograph(page, url, folder):
-    for scheme in ("light", "dark"):
-        for name, size in (("laptop", LAPTOP), ("phone", PHONE)):
+def photograph(page, folder):
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = false))")
+    stem = re.sub(r"\W+", "-", page.url.split("/", 3)[3])[:40]
+    for name, size in (("laptop", LAPTOP), ("phone", PHONE)):
+        page.set_viewport_size(size)
+        for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
-            page.set_viewport_size(size | {"height": 4000})  # charts are drawn as they come into view
-            page.goto(url)
-            page.wait_for_function(
-                "() => !document.querySelector('.chart:not([data-drawn], details .chart)')"
-            )
-            height = page.evaluate("document.body.scrollHeight")
-            stem = re.sub(r"\W+", "-", url.split("/", 3)[3])[:40]
-            page.screenshot(
-                path=Path(folder, f"{name}-{scheme}-{stem}.png"),
-                clip=size | {"x": 0, "y": 0, "height": height},
-            )
+            page.wait_for_timeout(400 * min(page.locator(".chart").count(), 4))  # they are drawn again
+            page.screenshot(path=Path(folder, f"{name}-{scheme}-{stem}.png"), full_page=True)
 
 
 def test_every_page_passes_axe_fits_a_phone_and_logs_no_error(stored):
@@ -98,9 +92,10 @@ def test_every_page_passes_axe_fits_a_phone_and_logs_no_error(stored):
         url = stored.server.url + path
         if found := [*problems_of(stored.page, url), *stored.errors]:
             problems[path] = found
+            print(path, found)
             stored.errors.clear()
         if folder := os.environ.get("FABWEB_SCREENSHOTS"):
-            photograph(stored.page, url, folder)
+            photograph(stored.page, folder)
     assert problems == {}
     apps_seen = {sort_of(path).partition(":")[0] for path in paths}
     assert apps_seen >= {name.partition(":")[0] for name, _ in routes()} & set(settings.FEATURE_APPS) - {
@@ -116,7 +111,7 @@ def test_a_job_is_registered_and_an_incident_commented_on_by_keyboard_alone(stor
             page.keyboard.press("Tab")
             said, outline = page.evaluate(
                 """() => { const it = document.activeElement;
-                return [(it.labels?.[0] ?? it).textContent.trim(), getComputedStyle(it).outlineStyle] }"""
+                return [it.ariaLabel ?? (it.labels?.[0] ?? it).textContent.trim(), getComputedStyle(it).outlineStyle] }"""
             )
             if said.rstrip(":") == name:
                 assert outline != "none"
@@ -141,5 +136,5 @@ def test_a_job_is_registered_and_an_incident_commented_on_by_keyboard_alone(stor
     stored.open("/incidents/1/")
     tab_to("Comment")
     page.keyboard.type("Seen by keyboard.")
-    follow("Comment")
+    follow("Add comment")
     assert "Seen by keyboard." in stored.text()

@@ -19,7 +19,7 @@ def family(server):
 def worker_of(server):
     children = psutil.Process(server.process.pid).children()
     return next(
-        (child.pid for child in children if is_alive(child.pid) and "worker" in child.cmdline()), None
+        (child.pid for child in children if is_alive(child.pid) and child.name() == "fabweb worker"), None
     )
 
 

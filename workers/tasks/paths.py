@@ -78,8 +78,9 @@ def try_all_pairs(context: RunContext) -> Outcome:
     _record_nodes(context, matrix.failures)
     opened = sum(dial.is_open for dial in matrix.dials)
     left_out = f" {len(matrix.failures)} of the hosts could not be used." if matrix.failures else ""
+    tried = f"SSH is open in {opened} of the {len(matrix.dials)} directions that were tried."
     return Outcome(
-        f"SSH is open in {opened} of the {len(matrix.dials)} directions that were tried.{left_out}",
+        (tried if matrix.dials else "No direction could be tried.") + left_out,
         findings=list(matrix_findings(matrix)),
         is_inconclusive=not matrix.dials,
     )

@@ -11,6 +11,7 @@ from analysis.hostlist import expand_hostlist
 from analysis.slurm.jobs import Attempt
 from analysis.traces import analyze
 from analysis.traces.report import Cause, Report, TraceFinding
+from analysis.wording import listed
 from fabweb.reports.store import save_report
 from fabweb.runs.models import Artifact, NodeState, State
 from workers.collection import Collection, Collector
@@ -136,6 +137,9 @@ def _why_nothing_came(context: RunContext, collection: Collection) -> str:
         return "No node could be reached, so no traces were collected."
     if collection.left_out:
         return f"No traces could be collected. {' '.join(collection.left_out[:3])}"
+    if collection.failures:
+        lost = listed(context.nodes[host].label for host in collection.failures)
+        return f"No traces were collected: {lost} failed, and the other nodes have none. Collect again."
     return f"No trace files match {context.run.params['pattern']} on any node. Check the job's trace path."
 
 

@@ -184,7 +184,7 @@ def explain_slowdown(context: RunContext) -> Outcome:
 
 
 def _analyze_side(context: RunContext, side: str, pieces: list[Piece]) -> Report:
-    files = ((f"{side}/{piece.name}", piece.data, "") for piece in pieces)
+    files = ((f"{side}/{piece.name}", piece.data, piece.host if piece.is_local else "") for piece in pieces)
     return analyze_artifacts(context, context.keep_all(Artifact.TRACE, files))
 
 

@@ -1,18 +1,14 @@
-"""What the supervisor starts: `python -m fabweb.server.process ROLE [ARGUMENT...]`."""
+"""What each of the supervisor's children does."""
 
 import os
-import signal
-import sys
 import warnings
 from typing import Any
-
-import django
 
 WEB_PROCESSES = 2
 WEB_THREADS = 8
 
 
-def web(socket_fd: str) -> None:
+def web(socket_fd: int) -> None:
     from gunicorn.app.base import BaseApplication
 
     options = {
@@ -41,11 +37,12 @@ def web(socket_fd: str) -> None:
     Gunicorn().run()
 
 
-def worker(queues: str, processes: str) -> None:
+def worker(queues: str, processes: int) -> None:
     from celery.exceptions import SecurityWarning
 
     from workers.celery import app
 
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # they would load every view into each worker
     warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; messages here are JSON
     options = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.start(["--quiet", "worker", f"--queues={queues}", f"--concurrency={processes}", *options])
@@ -55,20 +52,3 @@ def beat() -> None:
     from workers.celery import app
 
     app.start(["--quiet", "beat", "--scheduler=workers.beat:PulsingScheduler"])
-
-
-def _die_with_supervisor() -> None:
-    """A forked sentinel, since Celery and gunicorn both fork and should not inherit a thread."""
-    if os.fork() == 0:
-        os.closerange(1, 1024)
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    _die_with_supervisor()
-    os.environ["CELERY_SKIP_CHECKS"] = "1"  # they would load every view into each worker
-    django.setup()
-    role, *arguments = sys.argv[1:]
-    roles: dict[str, Any] = {"web": web, "worker": worker, "beat": beat}
-    roles[role](*arguments)
