@@ -67,12 +67,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _workers(sites: list[str], processes: int) -> list[Child]:
-    workers = [
-        Child(
-            name, partial(worker, ",".join(queue_for(site, long=long) for site in sites or [""]), processes)
-        )
-        for name, long in (("worker", False), ("bench", True))
-    ]
+    workers = []
+    for name, long in (("worker", False), ("bench", True)):
+        queues = ",".join(queue_for(site, long=long) for site in sites or [""])
+        workers.append(Child(name, partial(worker, queues, processes)))
     # A worker inside a cluster's network may have no way out for alerts.
     return workers if sites else [*workers, Child("upkeep", partial(worker, UPKEEP, UPKEEP_PROCESSES))]
 

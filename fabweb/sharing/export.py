@@ -23,7 +23,7 @@ from fabweb.runs.models import Run
 from fabweb.sharing.identifiers import redactor_for
 
 MAX_RUNS_IN_FULL = 6  # of an incident, the latest; the timeline has every run's answer
-_NEEDS_A_SERVER = "form, button, link, script[src], a.button, .pager, .menu"
+_NEEDS_A_SERVER = "nav.switch, form, button, link, script[src], a.button, .pager, .menu"
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,6 @@ def _detach_from_server(page: BeautifulSoup) -> None:
         *page.find_all(string=lambda text: isinstance(text, Comment)),
     ]:
         element.extract()
-    for switch in page.select("nav.switch"):  # its choices are pages of the server
-        switch.extract()
     for link in page.select("a[href^='/'], a[href^='?']"):
         link.unwrap()
     for time in page.select("time[datetime]"):

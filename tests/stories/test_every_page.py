@@ -111,7 +111,8 @@ def test_a_job_is_registered_and_an_incident_commented_on_by_keyboard_alone(stor
             page.keyboard.press("Tab")
             said, outline = page.evaluate(
                 """() => { const it = document.activeElement;
-                return [it.ariaLabel ?? (it.labels?.[0] ?? it).textContent.trim(), getComputedStyle(it).outlineStyle] }"""
+                const name = it.ariaLabel ?? (it.labels?.[0] ?? it).textContent.trim();
+                return [name, getComputedStyle(it).outlineStyle] }"""
             )
             if said.rstrip(":") == name:
                 assert outline != "none"
