@@ -12,7 +12,10 @@ class Severity(StrEnum):
 
     @property
     def weight(self) -> int:
-        return list(Severity).index(self)
+        return _WEIGHTS[self]
+
+
+_WEIGHTS = {severity: weight for weight, severity in enumerate(Severity)}
 
 
 @dataclass(frozen=True, kw_only=True)

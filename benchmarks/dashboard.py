@@ -66,6 +66,7 @@ def main() -> int:
         stack.push(lambda *exception: _quietly_stop(server))
         api = Api(server.__enter__())
         slow = _time_pages(api, paths, args.repeats)
+        _time_exports(api)
         errors = _browse_during_a_check(api, paths, folder, args.people, args.checked) if args.people else 0
     return int(bool(grown or slow or errors))
 
@@ -155,6 +156,15 @@ def _time_pages(api: Any, paths: Sequence[str], repeats: int) -> int:
         flush=True,
     )
     return slow
+
+
+def _time_exports(api: Any) -> None:
+    """The preview of a share is its redacted export, which is made on the spot."""
+    for kind in ("check", "bench", "collect"):
+        run = api.get(f"/runs?kind={kind}&limit=1")["items"][0]
+        response = api.session.get(f"{api.server.url}{run['path']}share/page/")
+        response.raise_for_status()
+        print(f"The redacted export of a {kind} takes {response.elapsed.total_seconds():.1f} s.")
 
 
 def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people: int, nodes: int) -> int:

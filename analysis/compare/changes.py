@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,11 @@ class Phases:
         return known_mean(self.times_ms[phase], axis=0)
 
     def each_rank_ms(self, phase: str) -> NDArray[np.float64]:
-        return known_mean(self.times_ms[phase], axis=1)
+        return self._rank_means_ms[phase]
+
+    @cached_property
+    def _rank_means_ms(self) -> dict[str, NDArray[np.float64]]:
+        return {phase: known_mean(times_ms, axis=1) for phase, times_ms in self.times_ms.items()}
 
 
 def comparable_phases(before: Report, after: Report) -> tuple[Phases, Phases]:

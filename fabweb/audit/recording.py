@@ -18,6 +18,7 @@ from fabweb.audit.models import AuditEntry
 
 MAX_CHANGES = 20
 MAX_VALUE_CHARS = 200
+_UNAUDITED = {"api.Submission"}  # bookkeeping beside a run, which is itself noted
 _SECRET_FIELD = re.compile("password|encrypted|digest|token")
 _changes: ContextVar[list[str] | None] = ContextVar("audited changes", default=None)
 
@@ -65,7 +66,11 @@ def _record(request: HttpRequest, actor: str, changes: list[str]) -> None:
 
 
 def _is_audited(row: Model) -> bool:
-    return _changes.get() is not None and row.__module__.startswith("fabweb.")
+    return (
+        _changes.get() is not None
+        and row.__module__.startswith("fabweb.")
+        and row._meta.label not in _UNAUDITED
+    )
 
 
 def _name(row: Model) -> str:

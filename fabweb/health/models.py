@@ -1,6 +1,6 @@
 import datetime
 import zlib
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from django.conf import settings
@@ -119,16 +119,16 @@ class Probe(models.Model):
     def findings(self) -> list[NodeFinding]:
         return msgspec.convert(self.stored_findings, list[NodeFinding])
 
-    @property
-    def heard_findings(self) -> list[NodeFinding]:
-        """Less those that were silenced at the time."""
-        return msgspec.convert([f for f in self.stored_findings if not f["silenced"]], list[NodeFinding])
-
     def facts(self) -> NodeFacts:
         return msgspec.json.decode(zlib.decompress(self.packed_facts), type=NodeFacts)
 
     def raw(self) -> NodeProbe | None:
         return NodeProbe.unpack(bytes(self.packed_raw)) if self.has_raw else None
+
+
+def heard_findings(stored: list[dict[str, Any]]) -> list[NodeFinding]:
+    """A probe's findings, less those that were silenced at the time."""
+    return msgspec.convert([finding for finding in stored if not finding["silenced"]], list[NodeFinding])
 
 
 class NodeHealth(models.Model):

@@ -16,7 +16,7 @@ from fabweb.health.acceptance import checklist_rows, cluster_checklist
 from fabweb.health.fact_sheet import fact_sheet
 from fabweb.health.forms import NodeFilterForm
 from fabweb.health.kinds import CHECK
-from fabweb.health.models import FindingRecord, NodeHealth
+from fabweb.health.models import FindingRecord, NodeHealth, heard_findings
 from fabweb.health.overview import (
     STATUSES,
     ClusterState,
@@ -121,19 +121,26 @@ def node_health(request: HttpRequest, node: Node) -> Context:
 @panel("run", "health/run.html", order=70)
 def run_health(request: HttpRequest, run: Run) -> Context:
     """A check's result, or the state of the nodes as another kind of run found them."""
-    rows = run.probes.select_related("node").defer("packed_facts", "packed_raw").order_by("probed_at")
-    latest = sorted({probe.node_id: probe for probe in rows}.values(), key=lambda probe: probe.node.position)
+    # Plain values, since a thousand probes and their nodes as models take longer than the rest of the page.
+    columns = ("pk", "node", "node__position", "node__name", "status", "stored_findings")
+    rows = run.probes.order_by("probed_at").values_list(*columns, named=True)
+    latest = sorted({row.node: row for row in rows}.values(), key=lambda row: row.node__position)
     if not latest:
         return None
-    counts = Counter(probe.status for probe in latest)
+    counts = Counter(row.status for row in latest)
     worst = next(status for status in STATUSES if counts[status])
-    found = [(probe, finding) for probe in latest for finding in probe.heard_findings]
+    found = [(row.pk, finding) for row in latest for finding in heard_findings(row.stored_findings)]
     found.sort(key=lambda entry: -entry[1].severity.weight)
+    shown = (
+        run.probes.select_related("node").only("run", "node").in_bulk([pk for pk, _ in found[:MAX_LISTED]])
+    )
     return {
         "is_check": run.kind == CHECK,
         "look": STATUSES[worst],
         "counts": [(*look, counts[status]) for status, look in STATUSES.items() if counts[status]],
-        "found": found[:MAX_LISTED],
+        "found": [(shown[pk], finding) for pk, finding in found[:MAX_LISTED]],
         "more": group_findings(finding for _, finding in found[MAX_LISTED:]),
-        "exclude": compress_hostlist(p.node.name for p in latest if p.status in ("critical", "warning")),
+        "exclude": compress_hostlist(
+            row.node__name for row in latest if row.status in ("critical", "warning")
+        ),
     }

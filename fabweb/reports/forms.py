@@ -2,11 +2,12 @@ from typing import Any, cast
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.http import urlencode
 
 from analysis.wording import duration
-from fabweb.reports.models import StoredReport
+from fabweb.reports.models import StoredReport, StoredReportQuerySet
 
 RUNS_OFFERED = 100  # of the chosen run's job, and as many again of all jobs
 
@@ -39,7 +40,7 @@ class CompareForm(forms.Form):
             chosen["before"] = same_job.filter(run__lt=after.pk).first()
             query = query | {"before": str(chosen["before"].pk)} if chosen["before"] else query
         super().__init__(query if "before" in query else None, initial=query)
-        offered = {*filter(None, chosen.values()), *same_job[:RUNS_OFFERED], *finished[:RUNS_OFFERED]}
+        offered = {*filter(None, chosen.values()), *_newest(same_job), *_newest(finished)}
         choices = [(stored.pk, _label(stored)) for stored in sorted(offered, key=lambda stored: -stored.pk)]
         for field in self.fields.values():
             field.widget.choices = [("", "Choose a run"), *choices]
@@ -58,6 +59,10 @@ class CompareForm(forms.Form):
             return cast(StoredReport, RunChoice().clean(value))
         except ValidationError:
             return None
+
+
+def _newest(reports: StoredReportQuerySet) -> QuerySet[StoredReport]:
+    return reports.for_listing()[:RUNS_OFFERED]
 
 
 def _label(stored: StoredReport) -> str:

@@ -13,6 +13,12 @@ class StoredReportQuerySet(models.QuerySet["StoredReport"]):
         ended = self.exclude(step_ms=None).filter(run__state__in=(State.SUCCEEDED, State.PARTIAL))
         return ended.select_related("run__job", "artifact").defer("run__params", "run__result")
 
+    def for_listing(self) -> "StoredReportQuerySet":
+        """Only what names and plots a report, since hundreds are read at once."""
+        figures = ("cause", "step_ms", "fixed_step_ms", "world_size", "captured_at")
+        names = ("run__kind", "run__created_at", "run__job__name")
+        return self.select_related(None).select_related("run__job").only(*figures, *names)
+
 
 class StoredReport(models.Model):
     """A run's trace report: the file, and the few figures that lists and plots of many runs need."""

@@ -38,7 +38,7 @@ def compare_link(request: HttpRequest, subject: None) -> dict[str, Any] | None:
 
 @panel("job", "reports/job_panel.html")
 def job_history(request: HttpRequest, job: Job) -> dict[str, Any] | None:
-    reports = list(StoredReport.objects.finished().filter(run__job=job)[:RUNS_PLOTTED])
+    reports = list(StoredReport.objects.finished().filter(run__job=job).for_listing()[:RUNS_PLOTTED])
     if len(reports) < 2:
         return None
     points = [

@@ -3,7 +3,7 @@ from collections import Counter
 from typing import Any
 
 from django.contrib import messages
-from django.db.models import ProtectedError
+from django.db.models import Case, ProtectedError, When
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -90,16 +90,16 @@ def delete(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _progress(run: Run) -> dict[str, Any]:
-    rows = list(run.nodes.all())
-    counts = Counter(row.state for row in rows)
-    if len(rows) > NODES_SHOWN:
-        rows.sort(key=lambda row: _ATTENTION.index(NodeState(row.state)))
+    counts = Counter(run.nodes.values_list("state", flat=True))
+    total, rows = counts.total(), run.nodes.all()
+    if total > NODES_SHOWN:
+        rows = rows.order_by(Case(*(When(state=state, then=at) for at, state in enumerate(_ATTENTION))), "pk")
     return {
         "run": run,
-        "rows": rows[:NODES_SHOWN],
-        "node_count": len(rows),
+        "rows": list(rows[:NODES_SHOWN]),
+        "node_count": total,
         "counts": [(state.value, counts[state]) for state in _ATTENTION if counts[state]],
-        "ended_count": len(rows) - counts[NodeState.WAITING] - counts[NodeState.RUNNING],
+        "ended_count": total - counts[NodeState.WAITING] - counts[NodeState.RUNNING],
         "has_failures": bool(counts[NodeState.FAILED]),
         "waited_long": run.state == State.QUEUED
         and not run.stage

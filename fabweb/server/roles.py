@@ -1,5 +1,6 @@
 """What each of the supervisor's children does."""
 
+import gc
 import os
 import warnings
 from typing import Any
@@ -32,6 +33,7 @@ def web(socket_fd: int) -> None:
             from fabweb.wsgi import application
 
             reverse("home")  # imports every view once, ahead of the fork
+            gc.freeze()  # or each full collection walks all that was imported, in the middle of a page
             return application
 
     Gunicorn().run()

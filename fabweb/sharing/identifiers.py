@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import ipaddress
 import json
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,7 @@ _KINDS_OF_FIELDS = {
     "switches": "switch",
 }
 _NAMED_RECORDS = {"Interface": "nic", "Process": "process", "GpuProcess": "process"}
+_PLAIN = {str, int, float, bool, type(None)}
 # Every machine has these, and hiding them would hide ordinary words.
 _EVERYWHERE = {"lo", "none", "overlay", "tmpfs", "python", "python3", "/"}
 
@@ -102,16 +104,28 @@ def _stored_records(run: Run) -> Iterator[dict[str, Any]]:
             waiting += value.values() if isinstance(value, dict) else value
 
 
-def _of_record(value: Any, kind: str | None = None) -> Iterator[Named]:
-    if isinstance(value, str):
-        yield from [(value, kind)] if kind else []
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _of_record(item, kind)
-    elif dataclasses.is_dataclass(value):
-        kinds = _KINDS_OF_FIELDS | {"name": _NAMED_RECORDS.get(type(value).__name__)}
-        for field in dataclasses.fields(value):
-            yield from _of_record(getattr(value, field.name), kinds.get(field.name))
+def _of_record(record: Any) -> list[Named]:
+    """Without recursion or a look at numbers: a thousand nodes' facts have half a million values."""
+    named: list[Named] = []
+    waiting: list[tuple[Any, str | None]] = [(record, None)]
+    while waiting:
+        value, kind = waiting.pop()
+        if isinstance(value, str):
+            named += [(value, kind)] if kind else []
+            continue
+        if isinstance(value, dict | list | tuple):
+            inner = [(item, kind) for item in (value.values() if isinstance(value, dict) else value)]
+        else:
+            inner = [(getattr(value, name), its_kind) for name, its_kind in _fields_of(value.__class__)]
+        waiting += [each for each in reversed(inner) if each[1] or type(each[0]) not in _PLAIN]
+    return named
+
+
+@functools.cache
+def _fields_of(record_type: Any) -> list[tuple[str, str | None]]:
+    kinds = _KINDS_OF_FIELDS | {"name": _NAMED_RECORDS.get(record_type.__name__)}
+    fields = dataclasses.fields(record_type) if dataclasses.is_dataclass(record_type) else ()
+    return [(field.name, kinds.get(field.name)) for field in fields]
 
 
 def _is_address(name: str) -> bool:

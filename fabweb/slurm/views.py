@@ -37,5 +37,5 @@ def test_next_nodes(request: HttpRequest, pk: int) -> HttpResponse:
     scheduler = _scheduler(pk)
     with reporting(request):
         chosen = [status.node for status in next_nodes(scheduler)]
+        return redirect(submit_batch(scheduler, chosen, signed_in(request)))
     return redirect(scheduler.cluster)
-    return redirect(submit_batch(scheduler, chosen, signed_in(request)))

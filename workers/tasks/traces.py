@@ -137,10 +137,11 @@ def _why_nothing_came(context: RunContext, collection: Collection) -> str:
         return "No node could be reached, so no traces were collected."
     if collection.left_out:
         return f"No traces could be collected. {' '.join(collection.left_out[:3])}"
+    pattern = context.run.params["pattern"]
     if collection.failures:
         lost = listed(context.nodes[host].label for host in collection.failures)
-        return f"No traces were collected: {lost} failed, and the other nodes have none. Collect again."
-    return f"No trace files match {context.run.params['pattern']} on any node. Check the job's trace path."
+        return f"No trace files match {pattern} on the nodes that answered. They may be on {lost}."
+    return f"No trace files match {pattern} on any node. Check the job's trace path."
 
 
 def _rank_hosts(context: RunContext) -> dict[int, str]:

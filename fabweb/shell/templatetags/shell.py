@@ -62,3 +62,14 @@ def ago(moment: datetime.datetime | None) -> str:
     return format_html(
         '<time class="nowrap" datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, rough
     )
+
+
+@register.filter
+def options(groups: list[tuple[str | None, list[dict[str, Any]], int]]) -> SafeString:
+    """Of a select widget."""
+    parts = []
+    for name, members, _ in groups:
+        rows = ((each["value"], " selected" * each["selected"], each["label"]) for each in members)
+        markup = format_html_join("", '<option value="{}"{}>{}</option>', rows)
+        parts.append(format_html('<optgroup label="{}">{}</optgroup>', name, markup) if name else markup)
+    return SafeString("\n".join(parts))
