@@ -17,7 +17,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("fabweb")
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     """For xdist: a file stays in one process with its fixtures, and the slow files start first."""
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}
@@ -25,6 +25,7 @@ def pytest_collection_modifyitems(items):
         # Two Slurm labs at once would take each other's benchmark for one on their own node.
         uses_slurm = "slurm" in item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group("slurm" if uses_slurm else item.path.stem))
+    yield  # pytest-django has an order of its own
     items.sort(key=lambda item: ("slurm" not in item.nodeid.partition("::")[0], item.path not in slow_files))
 
 

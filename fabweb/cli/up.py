@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import math
 import os
 import socket
 import sys
@@ -18,6 +19,7 @@ from workers.queues import UPKEEP, check_site, queue_for
 
 ROLES = ["web", "worker", "beat"]
 TEND_EVERY_S = 20.0
+CATCH_UP_S = 60.0  # after a start, schedules that were missed are no outage yet
 UPKEEP_PROCESSES = 2  # one may be waiting for a mail server
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     children = [Child("web", partial(web, listener.fileno()))] if listener else []
     children += _workers(sites, max(1, args.runs_at_once)) if "worker" in roles else []
     children += [Child("beat", beat)] if "beat" in roles else []
-    announced, tended_at = False, -TEND_EVERY_S
+    announced, tended_at, started_at = False, -math.inf, time.monotonic()
     with in_use(), Supervisor(children) as supervisor:
         while supervisor.running():
             if not announced and (listener is None or _is_ready(listener)):
@@ -62,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
                 print(_greeting() if listener else f"Started: {', '.join(roles)}.", flush=True)
             if time.monotonic() - tended_at > TEND_EVERY_S:
                 tended_at = time.monotonic()
-                _tend(sites, has_worker="worker" in roles)
+                _tend(sites, has_worker="worker" in roles, has_caught_up=tended_at - started_at > CATCH_UP_S)
     return 0
 
 
@@ -75,7 +77,7 @@ def _workers(sites: list[str], processes: int) -> list[Child]:
     return workers if sites else [*workers, Child("upkeep", partial(worker, UPKEEP, UPKEEP_PROCESSES))]
 
 
-def _tend(sites: list[str], has_worker: bool) -> None:
+def _tend(sites: list[str], has_worker: bool, has_caught_up: bool) -> None:
     """What has to be done on every machine, or even when no worker is alive."""
     from django import db
 
@@ -84,11 +86,12 @@ def _tend(sites: list[str], has_worker: bool) -> None:
     from workers.tasks.scratch import clear_abandoned_folders
 
     try:
+        db.connection.ensure_connection()  # by which a restore on another machine sees this one
         for site in sites:
             record_pulse(site_role(site))
         if has_worker:
             clear_abandoned_folders()
-        if not sites:
+        if has_caught_up and not sites:
             alert_on_outage()
     except db.Error as error:
         print(f"The database does not answer: {error}", file=sys.stderr)

@@ -22,7 +22,7 @@ def submit_form(session, url, **fields):
 def signed_in(server):
     """A browser's session, as the first admin, who is made if need be."""
     session = requests.Session()
-    if "/setup/" in server.console():
+    if "/setup/" in server.console() and "password1" in session.get(server.setup_url).text:
         url, fields = server.setup_url, {"password1": PASSWORD, "password2": PASSWORD}
     else:
         url, fields = f"{server.url}/accounts/login/", {"password": PASSWORD}

@@ -17,8 +17,8 @@ SLOW_MBIT = 200
 def let_night_fall(dashboard, schedule_url):
     """Makes the schedule due, which beat then notices by itself, and follows the run that it starts."""
     with sqlite3.connect(dashboard.server.folder / "home" / "fabweb.sqlite3", timeout=30) as database:
-        database.execute("UPDATE schedules_schedule SET next_run_at = '2020-01-01 00:00:00'")
-    has_fired = "SELECT next_run_at > '2021-01-01' FROM schedules_schedule"
+        database.execute("UPDATE schedules_schedule SET next_run_at = datetime('now', '-1 minute')")
+    has_fired = "SELECT next_run_at > datetime('now') FROM schedules_schedule"
     wait_until(lambda: database.execute(has_fired).fetchone()[0], "beat to fire the schedule", timeout_s=90)
     dashboard.page.goto(schedule_url)
     dashboard.page.get_by_role("link", name="Benchmark #").first.click()

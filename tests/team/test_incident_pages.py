@@ -75,7 +75,7 @@ def test_the_post_mortem_tells_the_story(admin, incident, bad_run, finish):
     for part in (
         r"gpu\[02-03\]",
         "> Cable *swapped*.",
-        "| Busbw (GB/s) | 1 | 9 |",
+        "| Usual pair's busbw (GB/s) | 1 | 9 |",
         r"\<slow\>",
         "open → resolved",
     ):

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -52,6 +53,17 @@ def test_a_fault_that_came_after_the_trace_is_not_blamed():
 def test_a_fault_on_a_node_without_any_of_its_ranks_is_not_blamed():
     found = diagnose(trace(), slow_node(placement={0: "a", 1: "a", 2: "b", 3: "b"}))
     assert found.verdict.conclusion == "communication"
+
+
+@pytest.mark.parametrize(("latency_ms", "job_ms", "step_ms"), [(10, 150, 130), (60, 150, 160), (90, 45, 145)])
+def test_a_repair_cannot_beat_the_latency_of_all_ranks_nor_slow_a_call_down(latency_ms, job_ms, step_ms):
+    def timed(replayed):
+        (each,) = replayed.collectives
+        each = replace(each, job=replace(each.job, job_ms=job_ms), latency_ms=latency_ms)
+        return replace(replayed, collectives=(each,))
+
+    measured = slow_node(replay=timed(replay(1.0)), sound_replay=timed(replay(5.0, ("a", "b", "d"))))
+    assert diagnose(trace(), measured).verdict.fixed_step_ms == pytest.approx(step_ms, abs=0.5)
 
 
 def test_a_repair_removes_no_more_than_the_fault_explains():

@@ -74,4 +74,4 @@ def test_an_import_does_not_hide_a_fault_from_the_cluster_page(admin, cluster, p
 def test_the_page_outlives_its_measurements(admin, cluster, printed):
     run = imported(admin, cluster, output=printed)
     run.benchmark.artifact.delete()
-    assert "no longer kept" in admin.get(run.get_absolute_url()).text
+    assert "has no measurements" in admin.get(run.get_absolute_url()).text
