@@ -8,6 +8,7 @@ from pathlib import Path
 from analysis.errors import InputError
 from fabweb.cli.analyze import show_report
 from fabweb.cli.output import add_output_arguments
+from fabweb.server.exclusion import in_use
 from fabweb.server.prepare import prepare
 from fabweb.server.roles import worker
 from fabweb.server.supervisor import Child, Supervisor
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
 
     require_torch()
     queue = f"demo-{uuid.uuid4().hex}"  # so that its worker takes no one else's run
-    with Supervisor([Child("worker", lambda: worker(queue, 1))]) as supervisor:
+    with in_use(), Supervisor([Child("worker", lambda: worker(queue, 1))]) as supervisor:
         demo = start_demo(private_queue=queue)
         shown = ""
         while demo.is_active:

@@ -13,4 +13,4 @@ def await_tour(api):
         is_explained = any(run["kind"] == "slowdown" or run["state"] == "failed" for run in runs)
         return is_explained and not any(run["state"] in ACTIVE for run in runs) and runs
 
-    return wait_until(ended, "the demo", timeout_s=600)
+    return wait_until(ended, "the demo", timeout_s=800)

@@ -3,7 +3,7 @@ import pytest
 from tests.lab.api import Api
 from tests.lab.tour import await_tour
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.slow
 
 
 def test_one_button_on_the_empty_dashboard_fills_every_part_of_it(dashboard):

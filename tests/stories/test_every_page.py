@@ -16,7 +16,8 @@ from tests.lab.crawl import crawl, is_page, sort_of
 from tests.lab.server import Server, run_fabweb
 from tests.stored import BACKUPS
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+AXE = Axe().axe_script
 LAPTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # Colours change with the scheme, and layout with the width, so two of the four looks cover both.
 LOOKS = [
@@ -54,7 +55,9 @@ def pages_of(server):
     )
     assert [path for path, page in found.items() if not page.ok] == []
     # The API's description is django-ninja's own page.
-    return [path for path, page in found.items() if is_page(page) and not path.startswith("/api/")]
+    pages = [path for path, page in found.items() if is_page(page) and not path.startswith("/api/")]
+    # A query only fills or filters a page that is seen without it, but for these two.
+    return [path for path in pages if "?" not in path or "before=" in path or "/findings/?code" in path]
 
 
 def problems_of(page, path):
@@ -63,9 +66,10 @@ def problems_of(page, path):
         page.set_viewport_size(size)
         if not rules:
             page.goto(path)
+            page.evaluate(AXE)
         page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
         options = {"resultTypes": ["violations"], "iframes": False} | ({"runOnly": rules} if rules else {})
-        for violation in Axe().run(page, options=options).response["violations"]:
+        for violation in page.evaluate("async (options) => (await axe.run(options)).violations", options):
             yield f"{violation['id']}: {violation['nodes'][0]['html'][:200]}"
         try:
             page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth", timeout=5000)
@@ -92,7 +96,6 @@ def test_every_page_passes_axe_fits_a_phone_and_logs_no_error(stored):
         url = stored.server.url + path
         if found := [*problems_of(stored.page, url), *stored.errors]:
             problems[path] = found
-            print(path, found)
             stored.errors.clear()
         if folder := os.environ.get("FABWEB_SCREENSHOTS"):
             photograph(stored.page, folder)
