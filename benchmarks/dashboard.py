@@ -181,7 +181,7 @@ def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people:
             times_ms.append((time.perf_counter() - began) * 1000)
 
     with Lab(folder / "lab", nodes) as lab, ThreadPoolExecutor(people) as crowd:
-        number, began = api.start("check", cluster=api.register(lab)), time.monotonic()
+        number, began = api.start("check", cluster=api.register(lab, "checked")), time.monotonic()
         pages = [*paths, *[f"/runs/{number}/"] * (len(paths) // 5)]
         crowd.map(browse, range(people))
         try:

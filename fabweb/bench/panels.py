@@ -81,9 +81,10 @@ def history_of(cluster: Cluster) -> dict[str, Any]:
     if latest:
         like = cluster.benchmarks.filter(backend=latest.backend, ranks_per_node=latest.ranks_per_node)
         columns = ("measured_at", "pair_busbw_gb_s", "slowest_busbw_gb_s", "full_busbw_gb_s", "full_size")
+        zone = timezone.get_current_timezone()
         points = [
             figures.HistoryPoint(
-                f"{timezone.localtime(when):%Y-%m-%d %H:%M:%S}",
+                when.astimezone(zone).isoformat(" ", "seconds")[:19],
                 usual,
                 slowest,
                 full if kind == latest.full_size else None,

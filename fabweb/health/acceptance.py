@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-from django.db.models import TextField
-from django.db.models.functions import Cast
-
 from analysis.health.checklist import FAILED_BY, TITLES, Coverage, Point, checklist
 from fabweb.bench.store import checklist_points
 from fabweb.clusters.models import Cluster
-from fabweb.health.models import NodeHealth
-from fabweb.health.overview import NodeState
+from fabweb.health.overview import NodeState, decoded_by_node
 
 _LOOKS = {
     "passed": ("ok", "Passed"),
@@ -21,12 +16,9 @@ _LOOKS = {
 
 
 def cluster_checklist(cluster: Cluster, states: Sequence[NodeState]) -> list[Point]:
-    rows = NodeHealth.objects.filter(node__cluster=cluster)
-    texts = dict(rows.values_list("node", Cast("coverage", TextField())))
-    # Most nodes are alike, so each distinct text is decoded once.
-    decoded = {text: msgspec.json.decode(text, type=dict[int, Coverage]) for text in {"{}", *texts.values()}}
+    coverage = decoded_by_node(cluster, "coverage", dict[int, Coverage])
     stale = dict.fromkeys(FAILED_BY, Coverage(False, "Not checked lately"))
-    covered = {s.label: stale if s.is_stale else decoded[texts.get(s.pk, "{}")] for s in states}
+    covered = {s.label: stale if s.is_stale else coverage.get(s.pk, {}) for s in states}
     findings = (finding for state in states for finding in state.findings)
     return checklist(covered, findings, *checklist_points(cluster))
 

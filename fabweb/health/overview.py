@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from django.db.models import Case, Q, QuerySet, When
+import msgspec
+from django.db.models import Case, Q, QuerySet, TextField, When
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from analysis.findings import Finding, Severity
@@ -15,7 +17,7 @@ from analysis.health.judge import ESSENTIAL_CHECKS, node_status, summarise
 from analysis.hostlist import compress_hostlist
 from analysis.tools.peers import grouped
 from fabweb.clusters.models import Cluster, Node
-from fabweb.health.models import FindingRecord
+from fabweb.health.models import FindingRecord, NodeHealth
 from workers.remote.hosts import Host
 
 STALE_AFTER = datetime.timedelta(hours=26)  # a nightly check, with room for a late start
@@ -147,3 +149,12 @@ def states_of(nodes: QuerySet[Node]) -> list[NodeState]:
         status = "stale" if is_stale and status == "ok" else status
         states.append(NodeState(pk, cluster_id, name, label, probed_at, is_stale, status, findings))
     return states
+
+
+def decoded_by_node(cluster: Cluster, column: str, shape: Any) -> dict[int, Any]:
+    """A JSON column of NodeHealth. Most nodes are alike, so each distinct text is decoded once."""
+    texts = dict(
+        NodeHealth.objects.filter(node__cluster=cluster).values_list("node", Cast(column, TextField()))
+    )
+    decoded = {text: msgspec.json.decode(text, type=shape) for text in set(texts.values())}
+    return {node: decoded[text] for node, text in texts.items()}

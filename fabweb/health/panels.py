@@ -1,12 +1,13 @@
 """What health adds to the home page, and to the pages of clusters, nodes and runs."""
 
+import html
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils.html import format_html_join
+from django.utils.safestring import SafeString
 
 from analysis.health.raw import CHECK_TITLES
 from analysis.hostlist import compress_hostlist
@@ -22,6 +23,7 @@ from fabweb.health.overview import (
     ClusterState,
     NodeState,
     cluster_states,
+    decoded_by_node,
     group_findings,
     node_states,
     states_of,
@@ -71,16 +73,16 @@ def cluster_health(request: HttpRequest, cluster: Cluster) -> Context:
 def _marks(cluster: Cluster, nodes: Sequence[NodeState]) -> str:
     """In a template, a thousand of these would take longer than the rest of the page."""
     url = reverse("clusters:node", args=[cluster.pk, 0]).removesuffix("0/")
-    marks = ((node.tone, f"{url}{node.pk}/", f"{node.label}: {node.word} {node.faults}") for node in nodes)
-    return format_html_join("", '<a class="{}" href="{}" title="{}"></a>', marks)
+    titles = (html.escape(f"{node.label}: {node.word} {node.faults}") for node in nodes)
+    marks = (
+        f'<a class="{n.tone}" href="{url}{n.pk}/" title="{t}"></a>'
+        for n, t in zip(nodes, titles, strict=True)
+    )
+    return SafeString("".join(marks))
 
 
 def _gaps(cluster: Cluster, states: Sequence[NodeState]) -> list[dict[str, str]]:
-    stored = dict(
-        NodeHealth.objects.filter(node__cluster=cluster)
-        .exclude(not_checked={})
-        .values_list("node", "not_checked")
-    )
+    stored = decoded_by_node(cluster, "not_checked", dict[str, str])
     gaps = [(gap, state.label) for state in states for gap in stored.get(state.pk, {}).items()]
     commonest = sorted(grouped(gaps, lambda entry: entry[0]).items(), key=lambda group: -len(group[1]))
     return [

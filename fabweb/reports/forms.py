@@ -3,11 +3,12 @@ from typing import Any, cast
 from django import forms
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.http import urlencode
 
 from analysis.wording import duration
-from fabweb.reports.models import StoredReport, StoredReportQuerySet
+from fabweb.reports.models import StoredReport
 
 RUNS_OFFERED = 100  # of the chosen run's job, and as many again of all jobs
 
@@ -40,8 +41,9 @@ class CompareForm(forms.Form):
             chosen["before"] = same_job.filter(run__lt=after.pk).first()
             query = query | {"before": str(chosen["before"].pk)} if chosen["before"] else query
         super().__init__(query if "before" in query else None, initial=query)
-        offered = {*filter(None, chosen.values()), *_newest(same_job), *_newest(finished)}
-        choices = [(stored.pk, _label(stored)) for stored in sorted(offered, key=lambda stored: -stored.pk)]
+        picked = finished.filter(pk__in=[stored.pk for stored in chosen.values() if stored])
+        labels = _labels(picked) | _labels(same_job) | _labels(finished)
+        choices = sorted(labels.items(), reverse=True)
         for field in self.fields.values():
             field.widget.choices = [("", "Choose a run"), *choices]
         self.can_choose = len(choices) > 1
@@ -61,10 +63,14 @@ class CompareForm(forms.Form):
             return None
 
 
-def _newest(reports: StoredReportQuerySet) -> QuerySet[StoredReport]:
-    return reports.for_listing()[:RUNS_OFFERED]
-
-
-def _label(stored: StoredReport) -> str:
-    job = f" {stored.run.job.name}," if stored.run.job else ""
-    return f"#{stored.pk}{job} {timezone.localtime(stored.moment):%b %d %H:%M}, {duration(stored.step_ms)}"
+def _labels(reports: QuerySet[StoredReport]) -> dict[int, str]:
+    """Of the newest. From plain values, since hundreds of models would take longer than the comparison."""
+    moment = Coalesce("captured_at", "run__created_at")
+    rows, zone = (
+        reports.values_list("pk", "run__job__name", moment, "step_ms"),
+        timezone.get_current_timezone(),
+    )
+    return {
+        pk: f"#{pk}{f' {job},' if job else ''} {at.astimezone(zone):%b %d %H:%M}, {duration(step_ms)}"
+        for pk, job, at, step_ms in rows[:RUNS_OFFERED]
+    }
