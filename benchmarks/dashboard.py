@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def main() -> int:
     parser.add_argument("--nights", type=int, default=365)
     parser.add_argument("--repeats", type=int, default=20, help="requests of each page")
     parser.add_argument("--people", type=int, default=50)
-    parser.add_argument("--checked", type=int, default=1000, help="real SSH nodes that are checked meanwhile")
+    parser.add_argument("--checked", type=int, default=150, help="real SSH nodes that are checked meanwhile")
     parser.add_argument("--team", action="store_true", help="on PostgreSQL and Redis")
     args = parser.parse_args()
     with contextlib.ExitStack() as stack:
@@ -167,6 +167,16 @@ def _time_exports(api: Any) -> None:
         print(f"The redacted export of a {kind} takes {response.elapsed.total_seconds():.1f} s.")
 
 
+@contextlib.contextmanager
+def _lab_on_half_the_cores(folder: Path, nodes: int) -> Iterator[Any]:
+    """Real nodes have processors of their own. On all of ours, their probes would starve the server."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[len(cores) // 2 :])
+    with Lab(folder, nodes) as lab:
+        os.sched_setaffinity(0, cores)
+        yield lab
+
+
 def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people: int, nodes: int) -> int:
     done, answers, times_ms = threading.Event(), Counter[object](), list[float]()
 
@@ -180,7 +190,7 @@ def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people:
                 answers[type(error).__name__] += 1
             times_ms.append((time.perf_counter() - began) * 1000)
 
-    with Lab(folder / "lab", nodes) as lab, ThreadPoolExecutor(people) as crowd:
+    with _lab_on_half_the_cores(folder / "lab", nodes) as lab, ThreadPoolExecutor(people) as crowd:
         number, began = api.start("check", cluster=api.register(lab, "checked")), time.monotonic()
         pages = [*paths, *[f"/runs/{number}/"] * (len(paths) // 5)]
         crowd.map(browse, range(people))
