@@ -37,7 +37,7 @@ class _RunOptions(forms.Form):
     nccl_tests = forms.BooleanField(
         label="Run the nodes' nccl-tests, not torch",
         required=False,
-        help_text="The binaries and mpirun must be on the PATH that the cluster's activation line sets.",
+        help_text="From the launch profile's folder, or else the PATH. Several nodes need mpirun.",
     )
     cpu = forms.BooleanField(label="Use gloo on the CPUs, even where there are GPUs", required=False)
     override_busy = forms.BooleanField(
@@ -47,8 +47,12 @@ class _RunOptions(forms.Form):
     )
 
     def __init__(self, data: Mapping[str, Any] | None, *, cluster: Cluster) -> None:
-        super().__init__(data, initial=dict(self.defaults))
+        super().__init__(data, initial=self.defaults_on(cluster))
         self.cluster = cluster
+
+    @classmethod
+    def defaults_on(cls, cluster: Cluster) -> dict[str, Any]:
+        return {**cls.defaults, "nccl_tests": bool(cluster.nccl_tests)}
 
     def clean_nodes(self) -> list[Node]:
         with as_form_error():
@@ -70,7 +74,7 @@ class _RunOptions(forms.Form):
             # Django reads any text but "false" as true, and "no" must not override a busy node.
             if isinstance(cls.base_fields[name], forms.BooleanField) and not isinstance(value, bool):
                 raise InputError(f"{name}: Use true or false.")
-        form = cls({**cls.defaults, **options}, cluster=cluster)
+        form = cls({**cls.defaults_on(cluster), **options}, cluster=cluster)
         for name, errors in form.errors.items():
             raise InputError(f"{name}: {errors[0]}")
         return Plan(form.params())

@@ -171,7 +171,16 @@ class ClusterForm(forms.ModelForm):
 class LaunchProfileForm(forms.ModelForm):
     class Meta:
         model = Cluster
-        fields = ["wrapper", "wrapper_target", "mounts", "settings", "account", "partition", "slurm_options"]
+        fields = [
+            "wrapper",
+            "wrapper_target",
+            "mounts",
+            "settings",
+            "nccl_tests",
+            "account",
+            "partition",
+            "slurm_options",
+        ]
         widgets = {
             "wrapper_target": forms.TextInput(
                 {"data-shown-for": "wrapper=pyxis|apptainer|docker|modules|prefix"}
@@ -186,6 +195,10 @@ class LaunchProfileForm(forms.ModelForm):
             ),
             "mounts": "One per line, as /data, /data:/mnt or /data:/mnt:ro.",
             "settings": "NAME=value, one per line. Paste the job's export lines. Viewers see them.",
+            "nccl_tests": (
+                "Such as /opt/nccl-tests/build. Benchmarks then run those, and not torch. "
+                "Several nodes need Open MPI's mpirun."
+            ),
             "partition": "If left empty, each node's lowest in rank, so that no job is preempted.",
             "slurm_options": "Such as --qos=low --reservation=burn-in.",
         }

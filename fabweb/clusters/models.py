@@ -65,6 +65,7 @@ class Cluster(models.Model):
     account = models.CharField(max_length=100, blank=True)
     partition = models.CharField(max_length=100, blank=True)
     slurm_options = models.CharField("more options of sbatch and srun", max_length=1000, blank=True)
+    nccl_tests = models.CharField("folder of nccl-tests", max_length=1000, blank=True)
 
     is_demo = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -64,14 +64,15 @@ def import_output(context: RunContext) -> Outcome:
 
 
 def _measure(context: RunContext, plan: Plan) -> BenchReport:
-    params, nodes = context.run.params, context.nodes.values()
+    params, nodes, cluster = context.run.params, context.nodes.values(), context.run.cluster
+    assert cluster
     options = Options(
         override_busy=params.get("override_busy", False),
         cpu=params.get("cpu", False),
-        nccl_tests="" if params.get("nccl_tests") else None,
+        nccl_tests=cluster.nccl_tests if params.get("nccl_tests") and not params.get("cpu") else None,
     )
     known = replace(
-        context_for(context.run.cluster, nodes),
+        context_for(cluster, nodes),
         stated_gb_s=params.get("expect_gb_s"),
         labels=[node.label for node in nodes],
     )

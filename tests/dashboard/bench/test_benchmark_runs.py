@@ -7,6 +7,7 @@ from fabweb.runs.models import Run
 from fabweb.runs.starting import order_run
 from tests.lab.cluster import Lab
 from tests.lab.records import execute, register_lab
+from tests.shared_data import shared_path
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -44,6 +45,28 @@ def test_busy_nodes_are_skipped_and_nothing_is_accepted(lab, admin):
     assert {row.state for row in run.nodes.all()} == {"skipped"}
     page = admin.get(run.get_absolute_url()).text
     assert "&lt;b&gt;train" in page and "<b>train" not in page
+
+
+def test_a_cluster_that_has_nccl_tests_runs_them_unless_told_not_to(lab, admin, tmp_path):
+    cluster, node = register_lab(lab), lab.nodes[0]
+    node.add_tool("nvidia-smi", "[ \"$1\" != -L ] || seq -f 'GPU %g: A100' 0 7")
+    node.add_tool("squeue", "")
+    binary = tmp_path / "nccl tests" / "all_reduce_perf"
+    binary.parent.mkdir()
+    binary.write_text(f"#!/bin/sh\ncat {shared_path('tools/nccl-tests/allreduce.txt')}\n")
+    binary.chmod(0o755)
+    assert order_run("bench", cluster=cluster).params["nccl_tests"] is False
+
+    admin.post(
+        reverse("clusters:profile", args=[cluster.pk]), {"wrapper": "none", "nccl_tests": binary.parent}
+    )
+    cluster.refresh_from_db()
+    assert admin.get(reverse("bench:new", args=[cluster.pk])).context["form"]["nccl_tests"].value() is True
+    assert order_run("bench", cluster=cluster, options={"nccl_tests": False}).params["nccl_tests"] is False
+    first = cluster.active_nodes().first().name
+    run = execute(order_run("bench", cluster=cluster, node_list=first, options={"collectives": []}).submit())
+    report = load_report(run.benchmark)
+    assert report.backend == "nccl-tests" and report.nodes[0].inside_busbw_gb_s > 100
 
 
 @pytest.mark.parametrize(
