@@ -3,6 +3,8 @@
 import time
 from dataclasses import replace
 
+from django.db import transaction
+
 from analysis.health.judge import judge
 from analysis.health.raw import Failure, NodeProbe
 from analysis.health.read import read_facts
@@ -12,6 +14,7 @@ from fabweb.runs.models import Run
 from workers.remote.hosts import parse_hosts
 
 
+@transaction.atomic
 def simulate_cluster(probe, size, name="simulated"):
     """Every 97th node is dead, and every 41st has a slow port."""
     cluster = Cluster.objects.create(name=name)
