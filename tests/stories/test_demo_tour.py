@@ -17,7 +17,7 @@ def test_one_button_on_the_empty_dashboard_fills_every_part_of_it(dashboard):
     kinds = ["demo", "check", "diagnose", "demo", "bench", "path", "demo-watched", "slowdown"]
     assert [(run["kind"], run["state"]) for run in runs] == [(kind, "succeeded") for kind in kinds]
     assert runs[3]["figures"]["step_ms"] < runs[0]["figures"]["step_ms"]
-    assert "Rank 2" in runs[-1]["summary"]
+    assert "Dataloader time on rank 2" in runs[-1]["summary"]
     for path, shown in {
         "/incidents/": "Demo: the job is slow",
         "/schedules/": "nightly",
