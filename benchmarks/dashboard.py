@@ -201,6 +201,9 @@ def _browse_during_a_check(api: Any, paths: Sequence[str], folder: Path, people:
     print(
         f"A check of {nodes:,} SSH nodes {run['state']} in {time.monotonic() - began:.0f} s. {run['summary']}"
     )
+    faults = (each for each in api.items(f"/runs/{number}/findings") if each["severity"] != "info")
+    if codes := Counter(each["code"] for each in faults):
+        print(f"Its findings: {dict(codes)}")
     median_ms, p95_ms = np.percentile(times_ms, [50, 95])
     print(f"{people} people meanwhile got {dict(answers)}: median {median_ms:.0f} ms, p95 {p95_ms:.0f} ms.")
     return answers.total() - answers[200] + (run["state"] != "succeeded")

@@ -3,6 +3,7 @@
 import gc
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 WEB_PROCESSES = 2
@@ -28,15 +29,25 @@ def web(socket_fd: int) -> None:
                 self.cfg.set(name, options[name])
 
         def load(self) -> Any:
-            from django.urls import reverse
-
             from fabweb.wsgi import application
 
-            reverse("home")  # imports every view once, ahead of the fork
+            _load_pages()
             gc.freeze()  # or each full collection walks all that was imported, in the middle of a page
             return application
 
     Gunicorn().run()
+
+
+def _load_pages() -> None:
+    """Every view and template, once and ahead of the fork, so that no visitor waits for them."""
+    from django.template import Engine
+    from django.urls import reverse
+
+    reverse("home")
+    engine = Engine.get_default()
+    for folder in map(Path, engine.dirs):
+        for path in folder.rglob("*.html"):
+            engine.get_template(path.relative_to(folder).as_posix())
 
 
 def worker(queues: str, processes: int) -> None:
