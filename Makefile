@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Many tests mostly wait, so two cores carry three at once.
-PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
+# Many tests mostly wait, so two cores carry four at once.
+PYTEST := $(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder
 # The tests start hundreds of processes, each of which would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 

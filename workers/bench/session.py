@@ -76,9 +76,8 @@ async def open_session(
                 async with logins:
                     launch = fleet.launch(host, program, args, deadline_s=options.deadline_s)
                     running = await stack.enter_async_context(launch)
-                inventory = checked(
-                    host, await asyncio.wait_for(running.receive(), IMPORT_TIMEOUT_S), Inventory
-                )
+                async with asyncio.timeout(IMPORT_TIMEOUT_S):  # Python 3.11's wait_for can swallow a cancel
+                    inventory = checked(host, await running.receive(), Inventory)
                 node = refusal(host, inventory, options) or Node(running, inventory, options)
                 outcome.set_result(node)
                 if isinstance(node, Node):

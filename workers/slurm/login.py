@@ -86,7 +86,8 @@ class Login:
     async def run(self, *arguments: str) -> Output:
         async with self.start(arguments) as channel:
             try:
-                status = await asyncio.wait_for(channel.wait(), COMMAND_TIMEOUT_S)
+                async with asyncio.timeout(COMMAND_TIMEOUT_S):
+                    status = await channel.wait()
             except TimeoutError:
                 message = f"{arguments[0]} gave no answer on {self.host.name} in {COMMAND_TIMEOUT_S:.0f} s."
                 raise LoginError(f"{message} Check Slurm's controller.", may_pass=True) from None
