@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..bench.measurements import DTYPES, Collective
 from ..traces.model import MatrixShape
@@ -57,6 +57,23 @@ class Workload:
 
     def ranks_on(self, hosts: Collection[str]) -> list[int]:
         return sorted(rank for rank, host in self.placement.items() if host in hosts)
+
+    def moved_onto(self, hosts: Collection[str]) -> "Workload":
+        """Each rank of another node joins the one before it, so a ring keeps its size and each link its load.
+
+        Unchanged on GPUs, which hold one rank each, and where a link or a node would be overloaded.
+        """
+        staying = self.ranks_on(hosts)
+        crosses_more = any(job.groups or job.collective is Collective.ALL_TO_ALL for job in self.collectives)
+        if self.backend != "gloo" or crosses_more or not staying:
+            return self
+        moved, last = {}, self.placement[staying[-1]]
+        for rank, host in sorted(self.placement.items()):
+            moved[rank] = last = host if host in hosts else last
+        is_crowded = max(Counter(moved.values()).values()) > 2 * max(
+            Counter(self.placement.values()).values()
+        )
+        return self if is_crowded else replace(self, placement=moved)
 
 
 def workload_of(report: Report, placement: Mapping[int, str]) -> Workload:

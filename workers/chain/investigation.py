@@ -118,7 +118,8 @@ class Investigation:
             sound = {name: hosts[name] for name in sound_hosts(self.evidence.benchmark, list(hosts))}
             if len(sound) > 1:
                 self._on_stage("Replaying them on the sound nodes")
-                self._note(sound_replay=await replay(session, workload, sound, with_compute=False))
+                moved = workload.moved_onto(sound)
+                self._note(sound_replay=await replay(session, moved, sound, with_compute=False))
         except (InputError, NodeError, TeamError) as error:
             if not self.evidence.replay:
                 self._lack(Part.REPLAY, str(error))

@@ -70,7 +70,8 @@ def _seats(session: Session, workload: Workload, hosts: Mapping[str, Host]) -> d
     seats = {}
     for rank in workload.ranks_on(hosts):
         name = workload.placement[rank]
-        if taken[name] >= session.nodes[hosts[name]].devices:
+        node = session.nodes[hosts[name]]
+        if node.backend != "gloo" and taken[name] >= node.devices:
             raise InputError(f"The job had more ranks on {name} than the {taken[name]} devices it has now.")
         seats[rank] = Seat(hosts[name], taken[name])
         taken[name] += 1

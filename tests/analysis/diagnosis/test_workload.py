@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from analysis.bench.measurements import Collective
 from analysis.diagnosis.placement import place_ranks
 from analysis.diagnosis.repair import sound_hosts
 from analysis.diagnosis.workload import sibling_groups, workload_of
@@ -39,6 +42,20 @@ def test_groups_shrink_with_the_ranks_that_are_left_out():
     pairs, whole = workload_of(trace(rows=(row(group_size=2, group_ranks=(2, 3)), row())), {}).collectives
     assert pairs.groups_among([0, 2, 3]) == ((1, 2),)
     assert whole.groups_among([0, 2, 3]) == ((0, 1, 2),)
+
+
+def test_an_accused_nodes_rank_joins_the_one_before_it_only_where_no_link_then_carries_more():
+    ring = replace(workload_of(trace(rows=(row(),)), {}), backend="gloo", placement=dict(enumerate("abcd")))
+    assert "".join(ring.moved_onto("abd").placement.values()) == "abbd"
+    assert "".join(ring.moved_onto("bd").placement.values()) == "dbbd"
+    assert ring.moved_onto("ab") == ring
+    (job,) = ring.collectives
+    for other in (
+        replace(ring, backend="nccl"),
+        replace(ring, collectives=(replace(job, groups=((0, 1), (2, 3))),)),
+        replace(ring, collectives=(replace(job, collective=Collective.ALL_TO_ALL),)),
+    ):
+        assert other.moved_onto("abd") == other
 
 
 def test_what_cannot_be_replayed_safely_is_left_out_and_said():
