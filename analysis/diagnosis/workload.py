@@ -67,13 +67,11 @@ class Workload:
         crosses_more = any(job.groups or job.collective is Collective.ALL_TO_ALL for job in self.collectives)
         if self.backend != "gloo" or crosses_more or not staying:
             return self
-        moved, last = {}, self.placement[staying[-1]]
+        placement, last = {}, self.placement[staying[-1]]
         for rank, host in sorted(self.placement.items()):
-            moved[rank] = last = host if host in hosts else last
-        is_crowded = max(Counter(moved.values()).values()) > 2 * max(
-            Counter(self.placement.values()).values()
-        )
-        return self if is_crowded else replace(self, placement=moved)
+            placement[rank] = last = host if host in hosts else last
+        moved = replace(self, placement=placement)
+        return moved if (moved.ranks_per_node or 0) <= 2 * (self.ranks_per_node or 0) else self
 
 
 def workload_of(report: Report, placement: Mapping[int, str]) -> Workload:

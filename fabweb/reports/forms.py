@@ -66,10 +66,8 @@ class CompareForm(forms.Form):
 def _labels(reports: QuerySet[StoredReport]) -> dict[int, str]:
     """Of the newest. From plain values, since hundreds of models would take longer than the comparison."""
     moment = Coalesce("captured_at", "run__created_at")
-    rows, zone = (
-        reports.values_list("pk", "run__job__name", moment, "step_ms"),
-        timezone.get_current_timezone(),
-    )
+    rows = reports.values_list("pk", "run__job__name", moment, "step_ms")
+    zone = timezone.get_current_timezone()
     return {
         pk: f"#{pk}{f' {job},' if job else ''} {at.astimezone(zone):%b %d %H:%M}, {duration(step_ms)}"
         for pk, job, at, step_ms in rows[:RUNS_OFFERED]
